@@ -1,0 +1,147 @@
+"""The frozen records that pass between layers. Launches, arrivals, endings and decisions are the ledger's facts."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+Outcome = Literal["ok", "rejected", "cancelled", "failed", "interrupted"]
+Kind = Literal["first", "turn", "retry", "side", "subagent", "compaction", "unknown"]
+Source = Literal["live", "capture", "probe", "import"]
+
+
+class WeightsFile(Struct, frozen=True):
+    role: str  # model, draft, projector or adapter
+    path: str
+    sha256: str
+    size_bytes: int
+
+
+class Condition(Struct, frozen=True):
+    """All on the server's side that can change a result. None means that served cannot know."""
+
+    weights_sha256: str | None = None
+    weights: tuple[WeightsFile, ...] = ()
+    vocabulary_sha256: str | None = None
+    tokenizer_path: str | None = None
+    template_sha256: str | None = None
+    template_omits: tuple[str, ...] = ()  # of "tools", "reasoning" and "past_reasoning"
+    engine_build: str | None = None
+    engine_args: tuple[str, ...] = ()
+    engine_config_sha256: str | None = None
+    device: str | None = None
+    gpus: tuple[str, ...] = ()
+    gpu_layers: int | None = None
+    driver: str | None = None
+    context: int | None = None
+    slots: int | None = None
+    kv_type: str | None = None
+    sampler: Json | None = None
+    sampler_sources: dict[str, str] | None = None
+    mtp: bool | None = None
+    mtp_note: str | None = None
+    speculation: str | None = None
+    draft_tokens: int | None = None
+    warm_start: bool | None = None
+    upstream: str | None = None
+
+
+class Launch(Struct, frozen=True, omit_defaults=True):
+    """A model became ready to answer under a condition."""
+
+    time: float
+    model: str
+    condition: Condition
+    reason: str = "start"  # why it was not loaded: start, swap, idle, crash or reload
+    replaced: str | None = None
+    load_seconds: float | None = None
+
+
+class Arrival(Struct, frozen=True, omit_defaults=True):
+    """A request as it came in. It is written before any of the reply leaves."""
+
+    time: float
+    api: str
+    source: Source = "live"
+    model: str | None = None
+    model_asked: str | None = None
+    rerouted: bool = False  # the name asked for is neither the model's nor one of its aliases
+    tags: dict[str, str] = {}
+    headers: dict[str, str] = {}
+    body_sha256: str | None = None
+    body_bytes: int | None = None
+    stream: bool = False
+    sampler_overrides: Json = {}
+    output_limit: int | None = None
+    repairs: tuple[str, ...] = ()
+    not_shown: tuple[str, ...] = ()
+    imported: Json = {}  # what another tool's history says, in place of a body
+
+
+class Counts(Struct, omit_defaults=True):
+    """The engine's counts. `prompt_tokens` includes the cached ones in every API."""
+
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None
+    draft_tokens: int | None = None
+    draft_accepted: int | None = None
+
+
+class Ending(Struct, frozen=True, omit_defaults=True):
+    """How a request ended. It is written before the end of the reply leaves."""
+
+    time: float
+    outcome: Outcome
+    counts: Counts
+    status: int | None = None
+    error: str | None = None
+    launch: int | None = None
+    model_answered: str | None = None
+    sampler_changes: Json | None = None  # where the sampler in effect differed from the defaults; None if not known
+    calls: tuple[tuple[str, str], ...] = ()  # (id, tool name)
+    not_shown: tuple[str, ...] = ()
+    cache_source: str | None = None
+    swapped_out: str | None = None
+    queue_seconds: float | None = None
+    first_token_seconds: float | None = None
+    decode_seconds: float | None = None
+    duration_seconds: float | None = None
+
+
+class Decision(Struct, frozen=True):
+    """Something that the operator did: `accept` or `prune`."""
+
+    time: float
+    action: str
+    details: Json
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    """A labelled, counted piece of a prompt, without its text."""
+
+    kind: str
+    name: str
+    tokens: int
+    digest: str
+    key: str = ""  # the name, free of the run's home and directory
+    stable_digest: str = ""  # the digest of the text, free of dates, directories and ids
+    server: str | None = None  # the MCP server that it belongs to
+    path: str | None = None
+    origin: Literal["project", "outside", "client"] = "client"
+    estimated: bool = False
+
+
+class Miss(Struct, frozen=True, omit_defaults=True):
+    """Tokens that a turn could have reused and did not."""
+
+    lost_tokens: int
+    cause: str
+    part: str | None = None
+    at_token: int | None = None
+
+
+def iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
