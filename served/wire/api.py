@@ -1,0 +1,197 @@
+"""What the gateway needs to know about an API. The defaults are OpenAI's conventions."""
+
+import secrets
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+from served import sampler
+from served.errors import ContextOverflowError, RequestError
+from served.records import Counts, Json
+from served.wire import sse
+from served.wire.body import count, table, text
+from served.wire.conversation import Conversation
+
+# A client could use these to take another request's slot, or to change the model behind the condition's back.
+_ENGINE_ONLY = ("id_slot", "lora", "response_fields", "n_cache_reuse")
+_PROMPT_KEYS = {"messages", "tools", "prompt", "stream"}
+
+
+@dataclass
+class Repaired:
+    """A body made fit for the engine, with an account of the difference."""
+
+    body: Json
+    repairs: list[str] = field(default_factory=list)
+    not_shown: list[str] = field(default_factory=list)
+    namespaced: dict[str, tuple[str, str]] = field(default_factory=dict)  # flat name: (namespace, name)
+
+
+@dataclass
+class Reply:
+    """What has been seen of a reply so far."""
+
+    counts: Counts = field(default_factory=Counts)
+    calls: list[tuple[str, str]] = field(default_factory=list)
+    id: str = field(default_factory=lambda: f"resp_{secrets.token_hex(12)}")
+    model: str | None = None
+    error: Json | None = None
+    has_output: bool = False
+    item_indexes: dict[str, int] = field(default_factory=dict)
+    closing: bool = False  # the client would take the reply as whole from this event on
+
+
+@dataclass(frozen=True)
+class Primed:
+    """Prompt tokens that served had the engine compute just before the request, so that it reports them as cached."""
+
+    tokens: int
+    milliseconds: float
+
+
+class Api(ABC):
+    name: str
+    path: str
+    count_path: str | None = None  # renders the prompt and generates nothing
+    generates = True
+    named_events = False
+    opening_event: str | None = None
+    limit_keys: tuple[str, ...] = ("n_predict", "max_completion_tokens", "max_tokens")
+
+    @abstractmethod
+    def conversation(self, body: Json) -> Conversation:
+        """Never raises, whatever the body holds."""
+
+    @abstractmethod
+    def mend(self, repaired: Repaired) -> None:
+        """Makes this API's repairs, without changing the objects of the original body."""
+
+    @abstractmethod
+    def read(self, data: Json, reply: Reply) -> None:
+        """Takes in one event of a stream, or a whole reply."""
+
+    @abstractmethod
+    def canned(self, model: str, counts: Counts, say: str, call: tuple[str, Json] | None) -> tuple[Json, list[Json]]:
+        """A reply that says this or calls that tool: whole, and as a stream's events."""
+
+    def repair(self, body: Json) -> Repaired:
+        repaired = Repaired(dict(body))
+        extras = dict(table(repaired.body.pop("extra_params", None)))
+        for key in extras.keys() & _PROMPT_KEYS:
+            raise RequestError(400, f"extra_params.{key} would go around the audit. Send `{key}` at the top level.")
+        for place in (repaired.body, extras):
+            if place.get("n_cmpl", place.get("n")) not in (None, 1):
+                raise RequestError(400, "`n` must be 1, so that every count is exact. Send one request per choice.")
+            repaired.repairs += [f"removed {key}" for key in _ENGINE_ONLY if place.pop(key, None) is not None]
+        if extras:
+            repaired.body["extra_params"] = extras
+        self.mend(repaired)
+        return repaired
+
+    def with_engine_options(self, body: Json, options: Json) -> Json:
+        return body | {"extra_params": table(body.get("extra_params")) | options}
+
+    def template_options(self, body: Json) -> Json:
+        """The keys besides messages and tools that can change the rendered prompt, as Chat Completions names them."""
+        merged = body | table(body.get("extra_params"))
+        return {key: merged[key] for key in ("chat_template_kwargs", "reasoning_effort") if merged.get(key)}
+
+    def sampler_overrides(self, body: Json) -> Json:
+        merged = body | table(body.get("extra_params"))
+        return {key: merged[key] for key in sampler.OVERRIDABLE if merged.get(key) is not None}
+
+    def output_limit(self, body: Json) -> int | None:
+        merged = body | table(body.get("extra_params"))
+        return next((n for key in self.limit_keys if (n := count(merged.get(key))) is not None), None)
+
+    def adjust(self, data: Json, repaired: Repaired, reply: Reply) -> bool:
+        """Makes an engine's event into what the client expects, and says whether that changed it."""
+        return False
+
+    def discount(self, data: Json, primed: Primed) -> bool:
+        """Moves primed tokens from cached to computed, which they were, and says whether that changed the event."""
+        usage = table(data.get("usage") or table(data.get("response")).get("usage"))
+        details = table(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+        if "cached_tokens" in details:
+            details["cached_tokens"] = max(0, details["cached_tokens"] - primed.tokens)
+        if timings := table(data.get("timings")):
+            moved = min(primed.tokens, timings["cache_n"])
+            timings["cache_n"] -= moved
+            tokens = timings["prompt_n"] = timings["prompt_n"] + moved
+            spent = timings["prompt_ms"] = timings["prompt_ms"] + primed.milliseconds
+            timings.update(prompt_per_token_ms=spent / max(tokens, 1), prompt_per_second=1000 * tokens / spent)
+        return bool(details or timings)
+
+    def opening(self, model: str, reply: Reply) -> Json:
+        """The event named by `opening_event`, for when the engine leaves it out or has not come to it yet."""
+        raise NotImplementedError
+
+    def keep_id(self, data: Json, reply: Reply, *, opened: bool) -> bool:
+        """Holds a stream to the id that it opened with, which may be served's. Says whether that changed the event."""
+        return False
+
+    def keepalive(self, model: str, reply: Reply, *, opened: bool) -> tuple[bytes, bool]:
+        """Bytes that keep a waiting client from giving up, and whether the stream has had its opening after them."""
+        return b": waiting\n\n", opened
+
+    def encode(self, data: Json) -> bytes:
+        return sse.encode(data, named=self.named_events)
+
+    def encode_stream(self, events: list[Json]) -> bytes:
+        return b"".join(map(self.encode, events)) + (b"" if self.named_events else b"data: [DONE]\n\n")
+
+    def error_body(self, error: RequestError) -> Json:
+        message = error.message
+        if isinstance(error, ContextOverflowError):
+            message = (
+                f"This model's maximum context length is {error.context} tokens. "
+                f"Your input of {error.prompt_tokens} tokens exceeds the context window."
+            )
+        kind = "server_error" if error.status >= 500 else "invalid_request_error"
+        return {"error": {"message": message, "type": kind, "param": None, "code": error.code}}
+
+    def error_event(self, error: RequestError, model: str, reply: Reply) -> bytes:
+        if error.status >= 500:  # with no status to go by, pi retries on these words
+            error = RequestError(error.status, f"Server error {error.status}: {error.message}", error.code)
+        return self.encode_stream([self.error_body(error)])
+
+
+def read_timings(data: Json, counts: Counts) -> None:
+    """llama.cpp's `timings` come whether or not the client asked for usage."""
+    timings = table(data.get("timings"))
+    cached, computed = count(timings.get("cache_n")), count(timings.get("prompt_n"))
+    if cached is not None and computed is not None:
+        counts.prompt_tokens, counts.cached_tokens = cached + computed, cached
+        counts.output_tokens = count(timings.get("predicted_n"))
+        counts.draft_tokens = count(timings.get("draft_n", 0))
+        counts.draft_accepted = count(timings.get("draft_n_accepted", 0))
+
+
+def read_usage(usage: Json, counts: Counts, prompt: str, output: str) -> None:
+    if usage:
+        details = table(usage.get(f"{prompt}_details"))
+        counts.prompt_tokens, counts.output_tokens = count(usage.get(prompt)), count(usage.get(output))
+        counts.cached_tokens = count(details.get("cached_tokens"))
+        counts.cache_write_tokens = count(details.get("cache_write_tokens"))
+
+
+def message_list(body: Json, key: str) -> list[Json]:
+    messages = body.get(key)
+    if not isinstance(messages, list) or not messages or not all(isinstance(item, dict) for item in messages):
+        raise RequestError(400, f"`{key}` must be a list of one or more objects.")
+    return list(messages)
+
+
+def demote_late_system(repaired: Repaired, messages: list[Json], key: str, *, has_system: bool) -> None:
+    """Templates refuse a second system message. Moving it to the front would break the cache on every turn."""
+    for index, message in enumerate(messages):
+        if message.get("role") in ("system", "developer") and (index or has_system):
+            messages[index] = message | {"role": "user"}
+            repaired.repairs.append(f"{key}[{index}]: {message['role']} message sent as a user message")
+    repaired.body[key] = messages
+
+
+def require_inline(location: Any) -> None:
+    """With a projector loaded, the engine would fetch the address."""
+    if text(location).startswith(("http", "file:")):
+        raise RequestError(400, "Media must be inline (base64). served does not fetch addresses or read files.")

@@ -1,0 +1,132 @@
+"""OpenAI's Chat Completions, Completions and embeddings."""
+
+import json
+import secrets
+import time
+from typing import Any
+
+from served.errors import RequestError
+from served.records import Counts, Json
+from served.wire.api import (
+    Api,
+    Repaired,
+    Reply,
+    demote_late_system,
+    message_list,
+    read_timings,
+    read_usage,
+    require_inline,
+)
+from served.wire.body import table, tables, text
+from served.wire.conversation import Block, Conversation, Message, Tool, role_of
+
+_MEDIA = ("image_url", "input_audio", "input_video", "video_url")
+
+
+class Chat(Api):
+    name = "chat"
+    path = "/v1/chat/completions"
+    count_path: str | None = "/v1/chat/completions/input_tokens"
+
+    def conversation(self, body: Json) -> Conversation:
+        tools = [Tool.of(table(tool.get("function"))) for tool in tables(body.get("tools"))]
+        return Conversation([_message(message) for message in tables(body.get("messages"))], tools)
+
+    def mend(self, repaired: Repaired) -> None:
+        messages = message_list(repaired.body, "messages")
+        for message in messages:
+            for part in tables(message.get("content")):
+                for key in part.keys() & _MEDIA:
+                    require_inline(table(part[key]).get("url"))
+                    require_inline(table(part[key]).get("data"))
+        demote_late_system(repaired, messages, "messages", has_system=False)
+
+    def with_engine_options(self, body: Json, options: Json) -> Json:
+        return body | options
+
+    def read(self, data: Json, reply: Reply) -> None:
+        if error := data.get("error"):
+            reply.error = table(error) or {"message": str(error)}
+        reply.model = reply.model or text(data.get("model")) or None
+        for choice in tables(data.get("choices")):
+            said = table(choice.get("delta") or choice.get("message"))
+            reply.has_output |= bool(choice.get("text")) or any(value for key, value in said.items() if key != "role")
+            reply.closing |= bool(choice.get("finish_reason"))
+            for call in tables(said.get("tool_calls")):
+                if name := text(table(call.get("function")).get("name")):
+                    reply.calls.append((text(call.get("id")), name))
+        read_usage(table(data.get("usage")), reply.counts, "prompt_tokens", "completion_tokens")
+        read_timings(data, reply.counts)
+
+    def canned(self, model: str, counts: Counts, say: str, call: tuple[str, Json] | None) -> tuple[Json, list[Json]]:
+        message: Json = {"role": "assistant", "content": say}
+        if call:
+            function = {"name": call[0], "arguments": json.dumps(call[1])}
+            message["tool_calls"] = [
+                {"index": 0, "id": secrets.token_hex(12), "type": "function", "function": function}
+            ]
+        head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
+        end = {"index": 0, "finish_reason": "tool_calls" if call else "stop"}
+        prompt, output = counts.prompt_tokens or 0, counts.output_tokens or 0
+        usage = {"usage": {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}}
+        chunk = head | {"object": "chat.completion.chunk"}
+        return head | usage | {"object": "chat.completion", "choices": [end | {"message": message}]}, [
+            chunk | {"choices": [{"index": 0, "delta": message, "finish_reason": None}]},
+            chunk | usage | {"choices": [end | {"delta": {}}]},
+        ]
+
+
+class Completions(Chat):
+    name = "completions"
+    path = "/v1/completions"
+    count_path = None
+    key = "prompt"
+
+    def conversation(self, body: Json) -> Conversation:
+        given = body.get(self.key)
+        texts = [item for item in (given if isinstance(given, list) else [given]) if isinstance(item, str)]
+        return Conversation([Message("user", [Block("text", item) for item in texts])], [])
+
+    def mend(self, repaired: Repaired) -> None:
+        prompt = repaired.body.get("prompt")
+        is_tokens = isinstance(prompt, list) and all(type(item) is int for item in prompt)
+        is_one = isinstance(prompt, list) and len(prompt) == 1 and isinstance(prompt[0], str | list)
+        if not prompt or not (isinstance(prompt, str) or is_tokens or is_one):
+            raise RequestError(400, "`prompt` must be one text or one list of tokens. Send one request per prompt.")
+
+
+class Embeddings(Completions):
+    name = "embeddings"
+    path = "/v1/embeddings"
+    generates = False
+    key = "input"
+
+    def mend(self, repaired: Repaired) -> None:
+        given = repaired.body.get("input")
+        if not given or not isinstance(given, str | list) or tables(given):
+            raise RequestError(400, "`input` must be a text, or a list of texts or tokens.")
+
+
+def _message(message: Json) -> Message:
+    role = role_of(message)
+    blocks = _content(message.get("content"))
+    if role == "tool":
+        call_id = text(message.get("tool_call_id"))
+        return Message(role, [Block("result", b.text, call_id) if b.kind == "text" else b for b in blocks])
+    if reasoning := text(message.get("reasoning_content")):
+        blocks.insert(0, Block("reasoning", reasoning))
+    for call in tables(message.get("tool_calls")):
+        function = table(call.get("function"))
+        blocks.append(
+            Block("call", f"{text(function.get('name'))} {text(function.get('arguments'))}", text(call.get("id")))
+        )
+    return Message(role, blocks)
+
+
+def _content(content: Any) -> list[Block]:
+    if isinstance(content, str):
+        return [Block("text", content)] if content else []
+    return [
+        Block("text", text(part.get("text"))) if part.get("type") == "text" else Block("media", str(part))
+        for part in tables(content)
+    ]

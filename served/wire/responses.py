@@ -1,0 +1,216 @@
+"""OpenAI's Responses."""
+
+import json
+import secrets
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from served.errors import RequestError
+from served.records import Counts, Json
+from served.wire.api import (
+    Api,
+    Repaired,
+    Reply,
+    demote_late_system,
+    message_list,
+    read_timings,
+    read_usage,
+    require_inline,
+)
+from served.wire.body import table, tables, text
+from served.wire.conversation import Block, Conversation, Message, Tool, role_of
+
+
+class Responses(Api):
+    name = "responses"
+    path = "/v1/responses"
+    count_path = "/v1/responses/input_tokens"
+    named_events = True
+    opening_event = "response.created"
+    limit_keys = ("n_predict", "max_output_tokens", "max_tokens")
+
+    def conversation(self, body: Json) -> Conversation:
+        messages = []
+        if instructions := text(body.get("instructions")):
+            messages.append(Message("system", [Block("text", instructions)]))
+        if isinstance(body.get("input"), str):
+            messages.append(Message("user", _content(body["input"])))
+        messages += filter(None, map(_message, tables(body.get("input"))))
+        return Conversation(
+            messages, [Tool.of(tool) for tool, _ in _flat_tools(body) if tool.get("type") == "function"]
+        )
+
+    def mend(self, repaired: Repaired) -> None:
+        body = repaired.body
+        if body.get("previous_response_id"):
+            raise RequestError(400, "served keeps no responses to continue from. Send the whole history in `input`.")
+        for key in ("instructions", "tools", "text", "reasoning", "max_output_tokens"):
+            if key in body and body[key] is None:  # the engine takes a null for a value
+                del body[key]
+        if "tools" in body:
+            _mend_tools(repaired)
+        if not isinstance(body.get("input"), str):
+            items = [_mend_item(repaired, index, item) for index, item in enumerate(message_list(body, "input"))]
+            demote_late_system(repaired, list(filter(None, items)), "input", has_system="instructions" in body)
+
+    def template_options(self, body: Json) -> Json:
+        return super().template_options(body | {"reasoning_effort": table(body.get("reasoning")).get("effort")})
+
+    def read(self, data: Json, reply: Reply) -> None:
+        kind = text(data.get("type"))
+        response = table(data.get("response")) or data
+        if kind in ("error", "response.failed") or response.get("error"):
+            reply.error = table(response.get("error")) or data
+        reply.model = reply.model or text(response.get("model")) or None
+        reply.has_output |= kind == "response.output_item.added" or kind.endswith(".delta")
+        reply.closing |= kind in ("response.completed", "response.incomplete")
+        if kind == "response.output_item.done" or not kind:
+            reply.calls += [
+                (text(call.get("call_id")), _flat_name(call.get("namespace"), call)) for call in _calls(data)
+            ]
+        read_usage(table(response.get("usage")), reply.counts, "input_tokens", "output_tokens")
+        if reply.closing:
+            read_timings(data, reply.counts)
+
+    def adjust(self, data: Json, repaired: Repaired, reply: Reply) -> bool:
+        for call in _calls(data):
+            if origin := repaired.namespaced.get(text(call.get("name"))):
+                call["namespace"], call["name"] = origin
+        # The engine leaves out the positions by which OpenAI's own client assembles a stream.
+        if "response" in data:
+            table(data["response"]).setdefault("output", [])
+        if item := text(data.get("item_id") or table(data.get("item")).get("id")):
+            data.setdefault("output_index", reply.item_indexes.setdefault(item, len(reply.item_indexes)))
+            if "item_id" in data:
+                data.setdefault("content_index", 0)
+        return True
+
+    def opening(self, model: str, reply: Reply) -> Json:
+        return {"type": "response.created", "response": _response(model, reply, "in_progress")}
+
+    def keep_id(self, data: Json, reply: Reply, *, opened: bool) -> bool:
+        response = table(data.get("response"))
+        if not opened and data.get("type") == self.opening_event:
+            reply.id = text(response.get("id"))
+        changed = response.get("id", reply.id) != reply.id
+        if changed:
+            response["id"] = reply.id
+        return changed
+
+    def keepalive(self, model: str, reply: Reply, *, opened: bool) -> tuple[bytes, bool]:
+        """Codex ignores comments when it times a silence, so this has to be an event."""
+        event = self.opening(model, reply)
+        return self.encode(event | {"type": "response.in_progress"} if opened else event), True
+
+    def canned(self, model: str, counts: Counts, say: str, call: tuple[str, Json] | None) -> tuple[Json, list[Json]]:
+        part: Json = {"type": "output_text", "text": say, "annotations": []}
+        item: Json = {"id": f"item_{secrets.token_hex(12)}", "status": "completed"}
+        place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+        middle: list[Json] = []
+        if call:
+            item |= {"type": "function_call", "call_id": secrets.token_hex(12), "name": call[0]}
+            item["arguments"] = json.dumps(call[1])
+        else:
+            item |= {"type": "message", "role": "assistant", "content": [part]}
+            middle.append({"type": "response.content_part.added", "part": part | {"text": ""}} | place)
+            middle.append({"type": "response.output_text.delta", "delta": say} | place)
+        prompt, output = counts.prompt_tokens or 0, counts.output_tokens or 0
+        usage = {"input_tokens": prompt, "output_tokens": output, "total_tokens": prompt + output}
+        whole = _response(model, Reply(), "completed") | {"output": [item], "usage": usage}
+        return whole, [
+            {"type": "response.created", "response": whole | {"status": "in_progress", "output": [], "usage": None}},
+            {"type": "response.output_item.added", "output_index": 0, "item": item if call else item | {"content": []}},
+            *middle,
+            {"type": "response.output_item.done", "output_index": 0, "item": item},
+            {"type": "response.completed", "response": whole},
+        ]
+
+    def error_event(self, error: RequestError, model: str, reply: Reply) -> bytes:
+        body = self.error_body(error)["error"]
+        # Codex retries every code but the few that it knows to be final.
+        code = error.code or ("server_error" if error.status >= 500 else "invalid_prompt")
+        failed = _response(model, reply, "failed") | {"error": {"code": code, "message": body["message"]}}
+        return self.encode({"type": "response.failed", "response": failed})
+
+
+def _response(model: str, reply: Reply, status: str) -> Json:
+    head = {"id": reply.id, "object": "response", "created_at": int(time.time())}
+    return head | {"model": model, "status": status, "output": []}
+
+
+def _calls(data: Json) -> list[Json]:
+    items = (table(data.get("item")), *tables((table(data.get("response")) or data).get("output")))
+    return [item for item in items if item.get("type") == "function_call"]
+
+
+def _flat_name(namespace: Any, named: Json) -> str:
+    name = text(named.get("name"))
+    return f"{namespace.removesuffix('__')}__{name}" if text(namespace) else name
+
+
+def _flat_tools(body: Json) -> Iterator[tuple[Json, tuple[str, str] | None]]:
+    for tool in tables(body.get("tools")):
+        if tool.get("type") == "namespace":
+            namespace = text(tool.get("name"))
+            for inner in tables(tool.get("tools")):
+                yield inner | {"name": _flat_name(namespace, inner)}, (namespace, text(inner.get("name")))
+        else:
+            yield tool, None
+
+
+def _mend_tools(repaired: Repaired) -> None:
+    tools = []
+    for tool, origin in _flat_tools(repaired.body):
+        if tool.get("type") != "function":
+            repaired.not_shown.append(
+                f"the {text(tool.get('name') or tool.get('type'))[:80]} tool, which is no function"
+            )
+            continue
+        tools.append(tool)
+        if origin:
+            repaired.namespaced[tool["name"]] = origin
+    names = [text(tool.get("name")) for tool in tools]
+    if repaired.namespaced and len(set(names)) < len(names):
+        raise RequestError(400, "Two tools have the same name once namespaces are flattened to namespace__name.")
+    for namespace in dict.fromkeys(namespace for namespace, _ in repaired.namespaced.values()):
+        repaired.repairs.append(f"flattened the tools of namespace {namespace}")
+        repaired.not_shown.append(f"the description of namespace {namespace}")
+    repaired.body["tools"] = tools
+
+
+def _mend_item(repaired: Repaired, index: int, item: Json) -> Json | None:
+    for part in (*tables(item.get("content")), *tables(item.get("output"))):
+        require_inline(part.get("image_url"))
+    if item.get("type") == "function_call" and item.get("namespace"):
+        return item | {"name": _flat_name(item["namespace"], item)}
+    if item.get("type") == "reasoning" and not item.get("content"):
+        repaired.repairs.append(f"input[{index}]: removed a reasoning item with no text")
+        repaired.not_shown.append(f"input[{index}]: a reasoning item with no text")
+        return None
+    if item.get("role") == "assistant" and "type" not in item:
+        repaired.repairs.append(f"input[{index}]: gave an assistant message its type")
+        return item | {"type": "message"}
+    return item
+
+
+def _message(item: Json) -> Message | None:
+    call_id = text(item.get("call_id"))
+    match item.get("type"):
+        case "function_call":
+            said = f"{_flat_name(item.get('namespace'), item)} {text(item.get('arguments'))}"
+            return Message("assistant", [Block("call", said, call_id)])
+        case "function_call_output":
+            blocks = _content(item.get("output"))
+            return Message("tool", [Block("result", b.text, call_id) if b.kind == "text" else b for b in blocks])
+        case "reasoning":
+            return Message("assistant", [Block("reasoning", block.text) for block in _content(item.get("content"))[:1]])
+    return Message(role_of(item), _content(item.get("content"))) if item.get("role") else None
+
+
+def _content(content: Any) -> list[Block]:
+    if isinstance(content, str):
+        return [Block("text", content)]
+    return [
+        Block("text", text(part["text"])) if "text" in part else Block("media", str(part)) for part in tables(content)
+    ]
