@@ -1,0 +1,47 @@
+"""Rules about a run's first request. A leak that is there from the first run makes no jump."""
+
+from served.config.schema import AlarmConfig
+from served.drift.explain import change_lines
+from served.drift.observation import Finding, Observation, Rule
+from served.prompt.diff import changes_between, items_of
+from served.prompt.parts import digest, preamble_tokens
+
+
+def _outside(seen: Observation, config: AlarmConfig) -> Finding | None:
+    """One that comes later is the drift alarm's to report."""
+    from_the_start = {(item.kind, item.key) for item in seen.unreviewed_reference()}
+    leaked = items_of(p for p in seen.parts() if p.origin == "outside" and (p.kind, p.key) in from_the_start)
+    if not leaked:
+        return None
+    tokens = sum(item.tokens for item in leaked.values())
+    text = f"first requests carry {tokens:,} tokens from outside the project directory"
+    return Finding(digest(*sorted(map(str, leaked))), text, change_lines(changes_between({}, leaked)), tokens)
+
+
+def _room(seen: Observation, config: AlarmConfig) -> Finding | None:
+    if not seen.condition or not (context := seen.condition.context):
+        return None
+    preamble, reserve = preamble_tokens(seen.parts()), output_reserve(seen.arrival.output_limit, context)
+    if (room := context - preamble - reserve) >= config.min_room * context:
+        return None
+    text = (
+        f"a preamble of {preamble:,} tokens and an output reserve of {reserve:,} "
+        f"leave {max(room, 0):,} of {context:,} tokens to work in"
+    )
+    return Finding("room", text, ("Raise the model's context, or shrink the preamble.",), preamble)
+
+
+def output_reserve(output_limit: int | None, context: int) -> int:
+    """Clients that do not know the context ask for far more output than a turn takes."""
+    return min(output_limit or 0, context // 4)
+
+
+def _budget(seen: Observation, config: AlarmConfig) -> Finding | None:
+    limit, tokens = config.max_preamble_tokens, preamble_tokens(seen.parts())
+    if limit is None or tokens <= limit:
+        return None
+    text = f"the preamble has {tokens:,} tokens, and max_preamble_tokens is {limit:,}"
+    return Finding(f"preamble {limit}", text, tokens=tokens, reference_tokens=limit)
+
+
+RULES = (Rule("outside", _outside, True), Rule("room", _room, True), Rule("budget", _budget, True))

@@ -1,0 +1,41 @@
+"""pi. It sends no ids, and its User-Agent is the OpenAI library's."""
+
+import re
+
+from served.prompt.client import Client, Headers, Identity, Purpose, last_said, user_opens_with
+from served.prompt.sections import XML_SKILL, Section, carve, mark, refine
+from served.wire.conversation import Conversation
+
+_SYSTEM = (
+    mark(r"^# Project Context\n\nProject-specific", "base", "system prompt"),
+    mark(r"^## (?P<path>/.*\.(?:md|MD))\n\n", "instructions"),
+    mark(r"^The following skills provide specialized", "base", "skill list"),
+    mark(r"^Current date: .*\nCurrent working directory: .*\Z", "environment", "environment"),
+)
+_SKILLS = [XML_SKILL, mark(r"^</available_skills>", "base", "skill list")]
+_SUMMARISER = "You are a context summarization assistant"
+
+
+class Pi(Client):
+    name = "pi"
+    directory_pattern = re.compile(r"^Current working directory: (.+)\Z", re.MULTILINE)
+
+    def recognises(self, headers: Headers, conversation: Conversation) -> bool:
+        opening = conversation.opening_text
+        return "operating inside pi" in opening[:200] or opening.startswith(_SUMMARISER)
+
+    def identify(self, headers: Headers, conversation: Conversation) -> Identity:
+        purpose: Purpose = "compaction" if conversation.opening_text.startswith(_SUMMARISER) else "main"
+        summarised = user_opens_with(conversation, "The conversation history before this point was compacted")
+        continues = conversation.has_history or summarised
+        return Identity(self.name, purpose=purpose, continues=continues, directory=self.directory(conversation))
+
+    def split(self, role: str, text: str) -> list[Section] | None:
+        if role != "system":
+            return None
+        return refine(carve(text, Section("base", "system prompt"), _SYSTEM), "skill list", _SKILLS)
+
+    def quoted_task(self, conversation: Conversation) -> str | None:
+        pattern = r"<conversation>\n\[User\]: (.*?)(?:\n\n\[Assistant|\n</conversation>)"
+        match = re.match(pattern, last_said(conversation).text, re.DOTALL)
+        return match[1] if match else None

@@ -1,0 +1,71 @@
+"""Gives a section the names and digests by which it is recognised in another run, directory or home."""
+
+import hashlib
+import posixpath
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from served.prompt.client import Identity
+from served.prompt.sections import Section
+from served.records import Part
+
+PREAMBLE_KINDS = ("base", "instructions", "skill", "tool", "mcp", "environment", "reminder", "template")
+
+_DOT_DIRECTORY = r"/\.(?:claude|codex|agents|pi|config|opencode)/"
+_ANY_PATH = re.compile(r"(?<![\w./:<-])/[\w.@-]+/[\w./@-]+")
+_CHANGING = re.compile(
+    rf"(?<![\w./-])/[\w./-]{{0,300}}?(?={_DOT_DIRECTORY})"  # a home
+    r"|\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?"
+    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
+)
+
+
+def digest(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:32]
+
+
+def is_preamble(kind: str) -> bool:
+    return kind in PREAMBLE_KINDS
+
+
+def preamble_tokens(parts: Iterable[Part]) -> int:
+    return sum(part.tokens for part in parts if is_preamble(part.kind))
+
+
+def preamble_digest(parts: Iterable[Part]) -> str:
+    """The same for two runs whose preambles differ only in date, directory, home and ids."""
+    held = (part for part in parts if is_preamble(part.kind) and part.kind not in ("environment", "template"))
+    return digest(*sorted(f"{part.kind} {part.key} {part.stable_digest}" for part in held))
+
+
+def to_part(section: Section, identity: Identity, tokens: int, *, estimated: bool) -> Part:
+    exact = digest(section.text)
+    if not is_preamble(section.kind):
+        return Part(section.kind, section.name, tokens, exact, estimated=estimated)
+    key, origin = _place(section, identity)
+    text = section.text.replace(section.path, key) if section.path else section.text
+    for directory in filter(None, (identity.directory, identity.project)):
+        if len(directory) > 1:  # Claude Code also names a folder after the directory, with dashes
+            text = text.replace(directory, ".").replace(re.sub(r"[^A-Za-z0-9]", "-", directory), "-")
+    if section.kind in ("base", "tool"):  # clients mention their own temporary and install directories
+        text = _ANY_PATH.sub("", text)
+    stable = digest(_CHANGING.sub("", text).strip())
+    return Part(section.kind, section.name, tokens, exact, key, stable, section.server, section.path, origin, estimated)
+
+
+def _place(section: Section, identity: Identity) -> tuple[str, Literal["project", "outside", "client"]]:
+    if not (path := section.path):
+        return section.name, "client"
+    project = identity.project or identity.directory
+    inside = bool(project and project != "/" and path.startswith(project.rstrip("/") + "/"))
+    if section.kind == "skill":
+        name = section.name
+    elif not inside and (dotted := re.search(_DOT_DIRECTORY, path)):
+        name = "~" + path[dotted.start() :]
+    elif project and project.startswith("/") and path.startswith("/"):
+        name = posixpath.relpath(path, project)
+    else:
+        name = path
+    # With no project directory to go by, the origin is not known.
+    return name, "project" if inside else "outside" if project or path.startswith("~") else "client"

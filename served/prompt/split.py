@@ -1,0 +1,58 @@
+"""Splits a conversation into sections, in the order in which a template usually renders them."""
+
+import functools
+import json
+
+import msgspec
+
+from served.prompt.client import Client
+from served.prompt.sections import Section
+from served.wire.conversation import Conversation
+
+MAX_SECTIONS_PER_BLOCK = 5000
+
+
+@functools.lru_cache(maxsize=32)  # every turn of a run brings the same system prompt
+def _split_block(client: Client, role: str, text: str) -> list[Section] | None:
+    sections = client.split(role, text)
+    if sections and len(sections) > MAX_SECTIONS_PER_BLOCK:
+        return [Section("base", "system prompt", text)]
+    return sections
+
+
+@functools.lru_cache(maxsize=2048)
+def _spaced(compact: bytes) -> str:
+    """Templates print a tool with `tojson`, which puts a space after each separator."""
+    return json.dumps(json.loads(compact), ensure_ascii=False)
+
+
+def split(client: Client, conversation: Conversation, template_omits: tuple[str, ...] = ()) -> list[Section]:
+    sections = []
+    for tool in conversation.tools:
+        schema, server = _spaced(msgspec.json.encode(tool.as_chat())), client.server_of(tool.name)
+        sections.append(Section("tool", tool.name, schema, server=server, shown="tools" not in template_omits))
+    messages, opening = conversation.messages, conversation.opening_length
+    last_prompting = max((n for n, message in enumerate(messages) if message.role in ("user", "system")), default=0)
+    written: dict[int, list[int]] = {}  # for each opening message, the sections that no splitter claimed
+    for index, message in enumerate(messages):
+        name = f"message {index + 1} ({message.role[:20]})"
+        for block in message.blocks:
+            prompts = block.kind == "text" and message.role in ("system", "user")
+            if prompts and (found := _split_block(client, message.role, block.text)) is not None:
+                sections += found if index < opening else map(_mid_run, found)
+            elif block.kind == "media":
+                sections.append(Section("media", name, block.text, shown=False))  # counted with the template
+            elif prompts and index < opening:
+                written.setdefault(index, []).append(len(sections))
+                sections.append(Section("reminder", "earlier user message", block.text))
+            else:
+                which = "past_reasoning" if index < last_prompting else "reasoning"
+                shown = block.kind != "reasoning" or which not in template_omits
+                sections.append(Section("history", name, block.text, shown=shown))
+    for position in written[max(written)] if written else ():
+        sections[position] = sections[position]._replace(kind="task", name="task")
+    return sections
+
+
+def _mid_run(section: Section) -> Section:
+    return section._replace(kind="reminder", name="reminder") if section.name == "system prompt" else section
