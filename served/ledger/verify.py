@@ -1,0 +1,67 @@
+"""Finds the first record that is not as it was written."""
+
+import hashlib
+
+import msgspec
+
+from served.errors import DamagedRecordError
+from served.ledger import bodies, facts
+from served.ledger.store import Ledger
+from served.records import Arrival, Decision
+
+
+def first_problem(ledger: Ledger, known_head: tuple[int, str] | None = None) -> str | None:
+    """A cut tail, or a chain rewritten from some point on, shows only against a head that was kept elsewhere."""
+    with ledger.transaction("DEFERRED"):
+        return _chain_problem(ledger, known_head) or _file_problem(ledger)
+
+
+def _chain_problem(ledger: Ledger, known_head: tuple[int, str] | None) -> str | None:
+    previous, last, analysed, prunes = facts.GENESIS, 0, ledger.cursor_at("analysis"), _prunes(ledger)
+    sql = "SELECT seq, CAST(type AS BLOB), subject, CAST(data AS BLOB), hash FROM facts ORDER BY seq"
+    for seq, raw_kind, subject, data, digest in ledger.run(sql):
+        kind = raw_kind.decode(errors="replace")
+        name = f"record {seq} (the {kind} of request {subject})" if kind in ("arrival", "ending") else f"record {seq}"
+        if seq != last + 1:
+            return f"record {last + 1} was removed or moved: the next one is {name}."
+        if not isinstance(subject, int) or digest != facts.link(previous, seq, kind, subject, data):
+            return f"{name} was edited or moved."
+        if known_head and known_head[0] == seq and known_head[1] != digest.hex():
+            return f"{name} does not have the hash given: it, or a record before it, was rewritten."
+        if kind == "arrival":
+            if problem := _body_problem(ledger, subject, msgspec.json.decode(data, type=Arrival), prunes):
+                return f"{name}: {problem}"
+            if seq <= analysed and not ledger.value("SELECT 1 FROM requests WHERE id = ?", subject):
+                return f"{name} was removed from the listings. `served rebuild` brings it back."
+        previous, last = digest, seq
+    if last < (expected := max(analysed, known_head[0] if known_head else 0)):
+        return f"record {last + 1} was removed: the ledger had at least {expected} records, and now ends at {last}."
+    return None
+
+
+def _prunes(ledger: Ledger) -> list[tuple[float, int]]:
+    found = []
+    for data in ledger.column("SELECT CAST(data AS BLOB) FROM facts WHERE type = 'decision'"):
+        try:
+            decision = msgspec.json.decode(data, type=Decision)
+            if decision.action == "prune":
+                found.append((float(decision.details["before"]), int(decision.details["through"])))
+        except (msgspec.DecodeError, KeyError, TypeError, ValueError):
+            continue  # the walk along the chain names it
+    return found
+
+
+def _body_problem(ledger: Ledger, request: int, arrival: Arrival, prunes: list[tuple[float, int]]) -> str | None:
+    try:
+        body = bodies.load(ledger, request)
+    except DamagedRecordError:
+        return "its body is damaged."
+    if body is not None:
+        return None if hashlib.sha256(body).hexdigest() == arrival.body_sha256 else "its body was edited."
+    pruned = any(arrival.time < before and request <= through for before, through in prunes)
+    return None if pruned or arrival.body_sha256 is None else "its body was removed, and not by `served prune`."
+
+
+def _file_problem(ledger: Ledger) -> str | None:
+    result = ledger.value("PRAGMA integrity_check(1)")
+    return None if result == "ok" else f"the database file is damaged: {result}"
