@@ -1,0 +1,1 @@
+"""llama-server: building it, starting it, checking it and sharing it between requests."""

@@ -1,0 +1,156 @@
+"""Turns a model's config into a running engine whose condition is known."""
+
+import asyncio
+import dataclasses
+import hashlib
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from served import sampler
+from served.config.schema import EngineConfig, ModelConfig
+from served.engine import checks
+from served.engine.arguments import environment, model_arguments
+from served.engine.build import build_engine, find_engine
+from served.engine.files import FileFacts, Identity, identity
+from served.engine.gpu import Gpu, choose_gpus
+from served.engine.process import EngineCallError, Process
+from served.engine.weights import Weights, find_weights
+from served.errors import ServedError
+from served.records import Condition
+
+log = logging.getLogger(__name__)
+SYSTEM_ENGINE_CONFIG = Path("/etc/llama.cpp/config.ini")  # the engine reads this and cannot be told not to
+
+
+class _NotDraftingError(ServedError):
+    pass
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What can be settled before a process starts: the slow work of downloading, compiling and hashing."""
+
+    model: ModelConfig
+    binary: str
+    gpus: list[Gpu]
+    weights: Weights
+    identities: dict[str, Identity]
+    condition: Condition
+
+
+@dataclass(eq=False)
+class Engine:
+    plan: Plan
+    process: Process
+    condition: Condition
+    log_is_readable: bool
+    launch: int | None = None  # its record in the ledger
+
+    def files_changed(self) -> bool:
+        """A deleted file stays mapped as it was. A rewritten one may not."""
+        return any(os.path.isfile(path) and identity(path) != seen for path, seen in self.plan.identities.items())
+
+
+class Launcher:
+    def __init__(self, facts: FileFacts, runtime_dir: Path, snapshot_dir: Path) -> None:
+        self.facts, self._runtime_dir, self._snapshot_dir = facts, runtime_dir, snapshot_dir
+        for directory in (runtime_dir, snapshot_dir):
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for stale in runtime_dir.glob("*.sock"):
+            stale.unlink()
+        self._sockets_fd = os.open(runtime_dir, os.O_RDONLY)
+
+    def plan(self, model: ModelConfig, config: EngineConfig) -> Plan:
+        gpus = choose_gpus(model)
+        weights = find_weights(model, self.facts)
+        binary = config.binary or str(find_engine(gpus) or build_engine(gpus, self.facts.stopping))
+        identities = {path: identity(path) for _, path in weights.files}
+        return Plan(model, binary, gpus, weights, identities, weights.hashed(self.facts))
+
+    async def launch(self, model: ModelConfig, config: EngineConfig) -> Engine:
+        plan = await asyncio.to_thread(self.plan, model, config)
+        try:
+            return await self._start(plan, config)
+        except _NotDraftingError as error:
+            if model.mtp != "auto":
+                raise ServedError(f'mtp = "on", but {error} Use other weights, or set mtp = "off".') from None
+            log.warning("%s: loading without MTP, because %s", model.name, error)
+            files = [file for file in plan.weights.files if file[0] != "draft"]
+            weights = dataclasses.replace(plan.weights, files=files, speculation=None, mtp_note=str(error))
+        condition = await asyncio.to_thread(weights.hashed, self.facts)
+        return await self._start(dataclasses.replace(plan, weights=weights, condition=condition), config)
+
+    async def _start(self, plan: Plan, config: EngineConfig) -> Engine:
+        command = [plan.binary, *model_arguments(plan.model, plan.weights, plan.gpus)]
+        command += ["--slot-save-path", str(self._snapshot_dir)]
+        variables = environment(plan.gpus, str(self._runtime_dir))
+        process = await Process.start(command, variables, plan.model.directory, self._sockets_fd)
+        try:
+            try:
+                async with asyncio.timeout(config.load_timeout_seconds):
+                    await process.until_healthy()
+                    return await self._examine(plan, process)
+            except TimeoutError:
+                seconds = config.load_timeout_seconds
+                raise ServedError(f"the engine was not ready in {seconds:g} s. Raise load_timeout_seconds.") from None
+            except EngineCallError as error:
+                reason = await process.how_it_ended() or f"the engine failed its first request: {error}"
+                about_mtp = plan.weights.speculation == "draft-mtp" and "mtp" in process.log.last_words().lower()
+                raise (_NotDraftingError if about_mtp and not process.log.out_of_memory else ServedError)(
+                    reason
+                ) from None
+        except BaseException:
+            await process.stop()
+            raise
+
+    async def _examine(self, plan: Plan, process: Process) -> Engine:
+        model, weights = plan.model, plan.weights
+        props = await process.call("/props")
+        checks.check_settings(model, weights, props)
+        mtp, drafts, readable = weights.speculation == "draft-mtp", False, False
+        if not (model.embeddings or weights.header.is_embedding):
+            drafts, readable = await checks.try_generating(process, model.slots, drafting=mtp)
+        if mtp and not drafts:
+            raise _NotDraftingError(f"the engine is not drafting. {process.log.last_words()}".strip())
+        if weights.speculation and not (await process.call("/slots"))[0]["speculative"]:
+            raise ServedError(f"the engine cannot draft with {model.draft}. {process.log.last_words()}")
+        if plan.gpus:
+            checks.check_offload(model, process)
+        settings = props["default_generation_settings"]
+        defaults = sampler.from_engine(settings["params"])
+        template = props.get("chat_template", "") + props.get("chat_template_tool_use", "")
+        condition = replace(
+            plan.condition,
+            template_sha256=hashlib.sha256(template.encode()).hexdigest(),
+            template_omits=await checks.template_omissions(process),
+            engine_build=await asyncio.to_thread(
+                checks.build_identity, plan.binary, process.pid, props["build_info"], self.facts
+            ),
+            engine_args=model.engine_args,
+            engine_config_sha256=self.facts.sha256(str(SYSTEM_ENGINE_CONFIG))
+            if SYSTEM_ENGINE_CONFIG.exists()
+            else None,
+            device="cuda" if plan.gpus else "cpu",
+            gpus=tuple(gpu.name for gpu in plan.gpus),
+            gpu_layers=process.log.offloaded[0][0] if plan.gpus and process.log.offloaded else None,
+            driver=plan.gpus[0].driver if plan.gpus else None,
+            context=settings["n_ctx"],
+            slots=model.slots,
+            kv_type=model.kv_type,
+            sampler=defaults,
+            sampler_sources=checks.sampler_sources(model, weights, defaults),
+            mtp=mtp,
+            mtp_note=weights.mtp_note,
+            speculation=weights.speculation,
+            draft_tokens=model.draft_tokens if weights.speculation else None,
+            warm_start=model.warm_start,
+        )
+        engine = Engine(plan, process, condition, readable)
+        if engine.files_changed():
+            raise ServedError("the weights changed while they were loading. Let the copy finish, and try again.")
+        process.log.clear_problems()
+        return engine

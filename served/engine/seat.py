@@ -1,0 +1,61 @@
+"""The pool's bookkeeping: a model's place among those loaded, and a request's claim on it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from served.config.schema import ModelConfig
+from served.engine.launcher import Engine
+
+ChooseSlot = Callable[[Engine, list[int]], int]
+
+
+@dataclass(eq=False)
+class Seat:
+    model: ModelConfig
+    free_slots: list[int]  # least recently used first
+    state: Literal["loading", "ready", "stopping"] = "loading"
+    engine: Engine | None = None
+    leases: int = 0
+    outdated: bool = False
+    ready_at: float = 0
+    used_at: float = field(default_factory=time.monotonic)
+    leaving_for: str | None = None
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def dismiss(self, reason: str) -> None:
+        self.state, self.leaving_for = "stopping", reason
+        self.changed.set()
+
+
+@dataclass(frozen=True)
+class Lease:
+    seat: Seat
+    engine: Engine
+    slot: int | None
+    swapped_out: str | None
+
+
+@dataclass(eq=False)
+class Waiter:
+    name: str
+    choose_slot: ChooseSlot | None  # None for a request that needs the engine and no slot
+    granted: asyncio.Future[Lease]
+    since: float = field(default_factory=time.monotonic)
+    swapped_out: str | None = None
+
+
+@dataclass
+class Setback:
+    """Crashes and failed loads in a row. The wait before the next try doubles, up to a minute."""
+
+    count: int = 0
+    retry_at: float = 0
+    load_error: str | None = None
+
+    def add(self, load_error: str | None) -> None:
+        self.count, self.load_error = self.count + 1, load_error
+        first_crash = self.count == 1 and not load_error
+        self.retry_at = time.monotonic() + (0 if first_crash else min(60, 2 ** min(self.count - 1, 6)))
