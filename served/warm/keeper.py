@@ -1,0 +1,191 @@
+"""Gets a slot as close to a request's prompt as memory and disk allow, and saves what an unload would discard."""
+
+import asyncio
+import logging
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from served.engine.launcher import Engine
+from served.engine.process import EngineCallError
+from served.warm.forks import WORTHWHILE_BYTES, Forks, prime
+from served.warm.outline import Held, Outline, shared_length
+from served.warm.snapshots import Snapshot, Snapshots, new_name, validity_key
+from served.wire.api import Primed
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Slot:
+    held: Held = field(default_factory=Held)
+    data: bytes = b""  # the outline
+    tokens: int | None = None  # None unless the whole prompt is in the slot
+    awaits_tools: bool = False
+
+
+@dataclass
+class Memory:
+    """What one engine is believed to hold."""
+
+    key: str
+    slots: list[Slot]
+    set_aside: deque[Held] = field(default_factory=lambda: deque(maxlen=32))  # in the engine's own prompt cache
+
+
+class Start(NamedTuple):
+    restored: bool = False
+    primed: Primed | None = None
+    checkpoints: tuple[int, ...] = ()
+
+
+class Keeper:
+    def __init__(self, snapshots: Snapshots) -> None:
+        self.snapshots, self._forks = snapshots, Forks()
+        self._memories: weakref.WeakKeyDictionary[Engine, Memory] = weakref.WeakKeyDictionary()
+        self._sealing: dict[asyncio.Task[None], str] = {}
+        snapshots.remove_leftovers()
+
+    def _memory(self, engine: Engine) -> Memory:
+        if engine not in self._memories:
+            slots = [Slot() for _ in range(engine.plan.model.slots)]
+            self._memories[engine] = Memory(validity_key(engine.condition), slots)
+        return self._memories[engine]
+
+    def choose_slot(self, engine: Engine, free: list[int], outline: Outline | None) -> int:
+        """As the engine would: the most similar, else the least recently used. But a run in progress keeps its own."""
+        if len(free) == 1 or outline is None:
+            return free[0]
+        slots = self._memory(engine).slots
+
+        def merit(number: int) -> int:
+            slot = slots[number]
+            shared = len(slot.data) if outline.data.startswith(slot.data) else shared_length(slot.data, outline.data)
+            taken = slot.awaits_tools and shared < len(slot.data) and engine.condition.warm_start
+            return -1 if taken else shared if shared > len(outline.data) // 10 else 0
+
+        return max(free, key=merit)
+
+    async def prepare(
+        self, engine: Engine, number: int, outline: Outline, directory: Callable[[], str | None]
+    ) -> Start:
+        memory = self._memory(engine)
+        before, memory.slots[number] = memory.slots[number], Slot()
+        if before.tokens and outline.data.startswith(before.data):  # the next turn, which most requests are
+            return Start(checkpoints=tuple(before.held.checkpoints_within(len(outline.data))))
+        if not engine.condition.warm_start:
+            return Start()
+        start = Start()
+        try:
+            covered, start = await self._resume(engine, memory, number, before, outline.data)
+            model = engine.plan.model.name
+            fork = self._forks.choose(model, outline, directory(), covered) if outline.is_opening else None
+            if fork and (result := await prime(engine, number, outline, fork)):
+                (tokens, primed), places = result, (*start.checkpoints, outline.first_user, fork)
+                start = Start(start.restored, primed, places)
+                await self._save(engine, number, _held(engine, outline.data[:fork], places), tokens, is_fork=True)
+        except EngineCallError as error:
+            log.warning("%s: a warm start failed, and the request goes on without: %s", engine.plan.model.name, error)
+        return start
+
+    async def _resume(
+        self, engine: Engine, memory: Memory, number: int, before: Slot, data: bytes
+    ) -> tuple[int, Start]:
+        await self.settle(memory.key)
+        in_slot, best = before.held.usable(data), before.held
+        on_disk, snapshot = self.snapshots.best(memory.key, data)
+        # The engine does not break up a cached prompt for less than a quarter of it.
+        aside = [(usable, held) for held in memory.set_aside if (usable := held.usable(data)) > held.length * 0.3]
+        in_memory, cached = max(aside, key=lambda match: match[0], default=(0, best))
+        # Building on the slot would cut short the conversation in it, which is about to go on.
+        would_cut = before.awaits_tools and in_slot < before.held.length
+        restoring = snapshot and on_disk >= in_memory and on_disk >= in_slot + (0 if would_cut else WORTHWHILE_BYTES)
+        recalling = not restoring and in_memory > in_slot
+        if before.held.marks and (restoring or recalling):
+            # The engine moves a slot to its prompt cache when it is sent something unrelated. A restore would not.
+            await engine.process.call("/completion", {"prompt": [100], "n_predict": 0, "id_slot": number})
+        if before.held.marks and (restoring or recalling or in_slot < before.held.length // 2):
+            memory.set_aside.append(before.held)
+        if snapshot:
+            self.snapshots.touch(snapshot)
+        if snapshot and restoring:
+            if await self._restore(engine, number, snapshot):
+                return on_disk, Start(True, None, tuple(snapshot.held.checkpoints_within(on_disk)))
+        elif recalling:
+            best = cached
+            if cached in memory.set_aside:
+                memory.set_aside.remove(cached)
+        covered = best.usable(data)
+        return covered, Start(checkpoints=tuple(best.checkpoints_within(covered)))
+
+    async def _restore(self, engine: Engine, number: int, snapshot: Snapshot) -> bool:
+        problem = "it is missing or fails its checksum"
+        if await asyncio.to_thread(self.snapshots.is_intact, snapshot):
+            try:
+                await engine.process.call(f"/slots/{number}?action=restore", {"filename": snapshot.name})
+                return True
+            except EngineCallError as error:
+                problem = str(error)
+        log.warning("%s: dropped the snapshot %s: %s", engine.plan.model.name, snapshot.name, problem)
+        self.snapshots.remove(snapshot.name)
+        return False
+
+    def note(
+        self, engine: Engine, number: int, outline: Outline | None, start: Start, tokens: int | None, *, calls: bool
+    ) -> None:
+        """What a request has left in its slot. `tokens` is None if it did not finish."""
+        slot = Slot()
+        if outline:
+            held = _held(engine, outline.data, (*start.checkpoints, outline.first_user, outline.last_user))
+            slot = Slot(held, outline.data, tokens, calls)
+        self._memory(engine).slots[number] = slot
+
+    async def before_unload(self, engine: Engine) -> None:
+        memory = self._memory(engine)
+        for number, slot in enumerate(memory.slots if engine.condition.warm_start else ()):
+            await self.settle(memory.key)
+            on_disk, older = self.snapshots.best(memory.key, slot.data)
+            if slot.tokens and len(slot.data) > on_disk + WORTHWHILE_BYTES:
+                try:
+                    async with asyncio.timeout(60):
+                        saved = await self._save(engine, number, slot.held, slot.tokens, is_fork=False)
+                except (EngineCallError, TimeoutError) as error:
+                    log.warning("%s: could not save a conversation: %s", engine.plan.model.name, error or "timed out")
+                    return
+                if saved and older and not older.is_fork and on_disk == older.held.length:
+                    self.snapshots.remove(older.name)
+
+    async def _save(self, engine: Engine, number: int, held: Held, tokens: int, *, is_fork: bool) -> bool:
+        key, name = self._memory(engine).key, new_name()
+        if not self.snapshots.make_room(key, tokens):
+            log.warning("%s: no snapshot was made, because the disk is nearly full.", engine.plan.model.name)
+            return False
+        # A client that leaves cannot stop the engine from writing, so the save is seen through.
+        written = asyncio.ensure_future(engine.process.call(f"/slots/{number}?action=save", {"filename": name}))
+
+        async def seal() -> None:
+            try:
+                answer = await written
+                draft = Snapshot(name, key, held, is_fork, max(1, answer["n_saved"]), answer["n_written"], time.time())
+                self.snapshots.add(await asyncio.to_thread(self.snapshots.seal, draft))
+            except (EngineCallError, OSError) as error:
+                log.warning("%s: a snapshot was not kept: %s", engine.plan.model.name, error)
+                self.snapshots.remove(name)
+
+        task = asyncio.create_task(seal())
+        self._sealing[task] = key
+        task.add_done_callback(self._sealing.pop)
+        await asyncio.shield(written)
+        return True
+
+    async def settle(self, key: str | None = None) -> None:
+        """Waits for the snapshots that have been written and not yet sealed."""
+        if pending := [task for task, its_key in self._sealing.items() if key in (None, its_key)]:
+            await asyncio.wait(pending)
+
+
+def _held(engine: Engine, data: bytes, checkpoints: tuple[int, ...]) -> Held:
+    return Held.of(data, list(checkpoints) if engine.plan.weights.header.checkpointed else None)
