@@ -1,0 +1,1 @@
+"""Records requests, interprets them, and holds them to the alarm's rules."""

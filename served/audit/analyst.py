@@ -1,0 +1,90 @@
+"""The daemon's handle on the analysis process."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+
+from served.config.schema import AlarmConfig
+from served.engine.process import spawn
+from served.errors import ServedError
+from served.ledger.store import Ledger
+
+log = logging.getLogger(__name__)
+_GATHER_SECONDS = 0.25
+
+
+class Analyst:
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
+        self._worker: asyncio.subprocess.Process | None = None
+        self._turn = asyncio.Lock()
+        self._wanted = asyncio.Event()
+        self._crashed_at: list[int] = []
+        self._following = asyncio.create_task(self._follow())
+        self.behind_since: float | None = None
+
+    def nudge(self) -> None:
+        self.behind_since = self.behind_since or time.monotonic()
+        self._wanted.set()
+
+    async def catch_up(self, alarm: AlarmConfig | None = None) -> None:
+        """With the alarm's config, runs the rules as well."""
+        order = asyncio.create_task(self._order(alarm))  # a caller that leaves must not leave an answer unread
+        order.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.shield(order)
+
+    async def close(self) -> None:
+        self._following.cancel()
+        if self._worker:
+            with contextlib.suppress(ProcessLookupError):
+                self._worker.kill()  # each step is a transaction, so nothing is lost
+            await self._worker.wait()
+
+    async def _follow(self) -> None:
+        while await self._wanted.wait():
+            await asyncio.sleep(_GATHER_SECONDS)
+            try:
+                await self.catch_up()
+            except ServedError as error:
+                log.error("The analysis is behind: %s", error)
+                await asyncio.sleep(5)
+                self._wanted.set()
+
+    async def _order(self, alarm: AlarmConfig | None) -> None:
+        async with self._turn:
+            for _ in range(3):
+                if self._following.cancelling():
+                    break
+                self._wanted.clear()
+                started = time.monotonic()
+                if answer := await self._ask(alarm):
+                    if problem := msgspec.json.decode(answer):
+                        raise ServedError(problem)
+                    self.behind_since = started if self._wanted.is_set() else None
+                    return
+                self._worker = None
+                self._crashed_at = [*self._crashed_at[-1:], await asyncio.to_thread(self._next_seq)]
+            raise ServedError("the analysis process stopped. See the daemon's log.")
+
+    async def _ask(self, alarm: AlarmConfig | None) -> bytes:
+        if self._worker is None or self._worker.returncode is not None:
+            twice = len(self._crashed_at) == 2 and len(set(self._crashed_at)) == 1
+            arguments = (str(self._state_dir), str(self._crashed_at[0] if twice else 0))
+            pipe = asyncio.subprocess.PIPE
+            self._worker = await spawn(
+                sys.executable, "-P", "-m", "served.audit.worker", *arguments, stdin=pipe, stdout=pipe
+            )
+        assert self._worker.stdin
+        assert self._worker.stdout
+        with contextlib.suppress(ConnectionError, RuntimeError):  # it has just died, which the read will show
+            self._worker.stdin.write(msgspec.json.encode(alarm) + b"\n")
+        return await self._worker.stdout.readline()
+
+    def _next_seq(self) -> int:
+        with Ledger(self._state_dir) as ledger:
+            return ledger.cursor_at("analysis") + 1

@@ -1,0 +1,1 @@
+"""What served tells the outside: Prometheus metrics, notifications and systemd."""

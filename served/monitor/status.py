@@ -1,0 +1,73 @@
+"""The daemon's state at one moment, taken on the event loop so that a thread can report it."""
+
+import time
+from dataclasses import dataclass, field
+
+from served.config.schema import Config, ModelConfig
+from served.engine.files import FileFacts
+from served.engine.gpu import process_memory_bytes
+from served.engine.launcher import Engine
+from served.engine.pool import Pool
+from served.engine.weights import combined_sha256, context_of, shard_names
+from served.errors import ServedError
+from served.records import Json
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    model: ModelConfig
+    state: str = "unloaded"
+    engine: Engine | None = None
+    running: int = 0
+    queued: int = 0
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    models: list[ModelStatus]
+    gauges: dict[str, tuple[str, float]] = field(default_factory=dict)  # name: (help, value)
+
+
+def model_statuses(config: Config, pool: Pool | None) -> list[ModelStatus]:
+    statuses = []
+    for name, model in config.models.items():
+        if model.upstream or pool is None:
+            statuses.append(ModelStatus(model, "upstream" if model.upstream else "unloaded"))
+            continue
+        seat, setback = pool.seats.get(name), pool.setbacks.get(name)
+        error = setback.load_error if setback else None
+        state = "failed" if error else "unloaded"
+        if seat:
+            backing_off = seat.state == "loading" and setback and time.monotonic() < setback.retry_at
+            state = "backing off" if backing_off else "loaded" if seat.state == "ready" else seat.state
+        engine = seat.engine if seat and seat.state == "ready" else None
+        queued = sum(waiter.name == name for waiter in pool.waiters)
+        statuses.append(ModelStatus(model, state, engine, seat.leases if seat else 0, queued, error))
+    return statuses
+
+
+def describe_model(status: ModelStatus, facts: FileFacts) -> Json:
+    """Never hashes. A model that is not loaded shows what its config and its header promise."""
+    model, engine = status.model, status.engine
+    view: Json = {"name": model.name, "aliases": list(model.aliases), "state": status.state, "error": status.error}
+    view |= {"source": model.path or model.hf or model.upstream, "running": status.running, "queued": status.queued}
+    view |= {"weights_sha256": None, "context": model.context, "mtp": None, "device": None}
+    view |= {"memory_bytes": None, "gpu_memory_bytes": None}
+    if engine:
+        view |= {key: getattr(engine.condition, key) for key in ("weights_sha256", "context", "mtp", "device")}
+        on_gpus = process_memory_bytes(engine.process.pid) if engine.plan.gpus else {}
+        view |= {"memory_bytes": engine.process.resident_bytes(), "gpu_memory_bytes": sum(on_gpus.values()) or None}
+    elif model.path:
+        try:
+            header = facts.header(model.path)
+        except ServedError as error:
+            return view | {"state": "failed", "error": str(error)}
+        hashes = [
+            facts.known_sha256(name) for name in (shard_names(model.path) if header.split_count > 1 else [model.path])
+        ]
+        view["weights_sha256"] = combined_sha256(list(filter(None, hashes))) if all(hashes) else None
+        view["context"] = context_of(model, header)
+        if model.mtp == "off" or not (header.has_mtp_heads or model.draft):
+            view["mtp"] = False
+    return view
