@@ -1,0 +1,129 @@
+"""The commands about the machine: its models, its engine, its health and its tuning."""
+
+import shutil
+import sys
+import threading
+from pathlib import Path
+
+import click
+
+from served.cli.options import FILE, Place, with_daemon, with_json, with_place
+from served.cli.output import number, print_json, say, table
+from served.errors import ServedError
+
+
+@click.command()
+@with_place
+@with_daemon
+@with_json
+def models(place: Place, url: str | None, token: str | None, as_json: bool) -> None:
+    """List the models, with state, hash, context, MTP and memory."""
+    from served import state
+    from served.cli.remote import ask
+
+    if url:
+        found = ask(url, token, "/api/models")
+    elif running := state.daemon_url((config := place.config()).state_path):
+        found = ask(running, state.admin_token(config.state_path), "/api/models")
+    else:
+        from served.engine.files import FileFacts
+        from served.monitor.status import describe_model, model_statuses
+
+        if not config.models:
+            raise ServedError("no daemon is running, and there is no config with models. Pass -c FILE.")
+        found = [describe_model(status, FileFacts(config.state_path)) for status in model_statuses(config, None)]
+    if as_json:
+        return print_json(found)
+    rows = (
+        (
+            *(m["name"], m["state"], (m["weights_sha256"] or "-")[:12], number(m["context"])),
+            *({True: "on", False: "off", None: "-"}[m["mtp"]], m["device"]),
+            *(m[key] and f"{m[key] / 1e9:.2f} GB" for key in ("memory_bytes", "gpu_memory_bytes")),
+            m["error"] or "",
+        )
+        for m in found
+    )
+    return table(("model", "state", "weights", ">context", "MTP", "device", ">memory", ">GPU memory", ""), rows)
+
+
+@click.command()
+@with_place
+@with_json
+def doctor(place: Place, as_json: bool) -> None:
+    """Check this box, and name the fix for each problem."""
+    from served.cli.checkup import checkup
+
+    found = list(checkup(place))
+    if as_json:
+        print_json([result._asdict() for result in found])
+    for result in () if as_json else found:
+        say(f"{'ok  ' if result.ok else 'FAIL'}  {result.subject}: {result.detail}", fg=None if result.ok else "red")
+    sys.exit(0 if all(result.ok for result in found) else 1)
+
+
+@click.group()
+def engine() -> None:
+    """Manage the engine."""
+
+
+@engine.command()
+@click.option(
+    "--device", type=click.Choice(["auto", "cuda", "cpu"]), default="auto", help="Default: CUDA if there is a GPU."
+)
+@click.option(
+    "--source",
+    type=click.Path(exists=True, path_type=Path),
+    help="llama-cpp-python's source, for a box with no network.",
+)
+@click.option("--if-needed", is_flag=True, help="Do nothing if the environment's own engine fits.")
+@click.option("-c", "--config", expose_value=False, hidden=True)
+def build(device: str, source: Path | None, if_needed: bool) -> None:
+    """Compile llama-server for this box, and print its path."""
+    import msgspec
+
+    from served import logs
+    from served.config.schema import ModelConfig
+    from served.engine.build import build_engine, find_engine
+    from served.engine.gpu import choose_gpus
+
+    logs.start()
+    gpus = choose_gpus(msgspec.convert({"name": "", "device": device}, ModelConfig))
+    say(str((if_needed and find_engine(gpus)) or build_engine(gpus, threading.Event(), source)))
+
+
+@click.command()
+@click.argument("model")
+@click.option(
+    "--budget", default=300.0, type=click.FloatRange(0, min_open=True), help="Seconds to spend (default 300)."
+)
+@with_place
+@with_json
+def tune(model: str, budget: float, place: Place, as_json: bool) -> None:
+    """Measure drafting, batch and attention settings, and print the best as config lines.
+
+    MODEL is a name in the config, or a GGUF file.
+    """
+    from served.cli.tuning import print_report, run_tuning
+
+    (print_json if as_json else print_report)(run_tuning(place, model, budget))
+
+
+@click.command()
+@click.argument("directory", type=FILE, metavar="DIR")
+@click.option("-c", "--config", expose_value=False, hidden=True)
+def files(directory: Path) -> None:
+    """Write out the example config, the systemd unit, the alert rules and the dashboards."""
+    package = Path(__file__).parents[1]
+    root = package / "files" if (package / "files").is_dir() else package.parent  # a wheel, or a checkout
+    for source in sorted(
+        path for part in ("configs", "systemd") for path in (root / part).rglob("*") if path.is_file()
+    ):
+        target = directory / source.relative_to(root)
+        if target.exists() and target.read_bytes() != source.read_bytes():
+            say(f"{target} (kept, since it differs)")
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        say(str(shutil.copyfile(source, target)))
+
+
+COMMANDS = (models, doctor, engine, tune, files)

@@ -1,0 +1,132 @@
+"""What `served doctor` looks at."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from served import state
+from served.cli.options import Place
+from served.config.load import find_config
+from served.config.schema import Config, ModelConfig
+from served.engine.arguments import environment
+from served.engine.build import find_engine, missing_tools
+from served.engine.files import FileFacts
+from served.engine.gpu import choose_gpus, memory_bytes
+from served.engine.launcher import SYSTEM_ENGINE_CONFIG
+from served.engine.weights import find_weights
+from served.errors import ServedError
+from served.gateway.server import bind
+from served.gateway.upstream import upstream_key
+from served.ledger import facts
+from served.ledger.store import FILE_NAME, Ledger
+from served.warm.snapshots import LEDGER_RESERVE_BYTES
+
+
+class Result(NamedTuple):
+    subject: str
+    ok: bool
+    detail: str
+
+
+def _try(subject: str, look: Callable[[], str]) -> Result:
+    try:
+        return Result(subject, True, look())
+    except (ServedError, OSError, subprocess.TimeoutExpired) as error:
+        return Result(subject, False, str(error))
+
+
+def checkup(place: Place) -> Iterator[Result]:
+    try:
+        config = place.config()
+    except ServedError as error:
+        yield Result("config", False, str(error))
+        return
+    yield Result(
+        "config", True, str(find_config(place.config_file) or "none, so `served serve` runs the starter model")
+    )
+    yield _try("state directory", partial(_state, config.state_path))
+    yield _try("ledger", partial(_ledger, config.state_path))
+    yield _try("address", partial(_address, config))
+    yield _try("engine settings", _engine_settings)
+    hosted = [model for model in config.models.values() if not model.upstream] if config.models else [ModelConfig("")]
+    for model in {(model.device, model.gpus): model for model in hosted}.values():
+        yield (device := _try("device", partial(_device, model)))
+        if device.ok:
+            yield _try("engine", partial(_engine, config, model))
+    for model in config.models.values():
+        yield _try(f"model {model.name}", partial(_model, model, FileFacts(config.state_path)))
+
+
+def _state(state_dir: Path) -> str:
+    nearest = next(path for path in (state_dir, *state_dir.parents) if path.exists())
+    if not os.access(nearest, os.W_OK):
+        raise ServedError(f"{nearest} is not writable. Run as the daemon's user, or set state_dir.")
+    if (free := shutil.disk_usage(nearest).free) < LEDGER_RESERVE_BYTES:
+        raise ServedError(f"{state_dir} has {free / 1e9:.1f} GB free. Free some space, or run `served prune`.")
+    for file in (state_dir / FILE_NAME, state_dir / "admin-token"):
+        if file.exists() and file.stat().st_mode & 0o077:
+            raise ServedError(f"other users can read {file}. Run: chmod 600 {file}")
+    return f"{state_dir}, {free / 1e9:.0f} GB free"
+
+
+def _ledger(state_dir: Path) -> str:
+    if not (state_dir / FILE_NAME).exists():
+        return "none yet"
+    with Ledger(state_dir) as ledger:
+        return f"{facts.head(ledger)[0]:,} records"
+
+
+def _address(config: Config) -> str:
+    if url := state.daemon_url(config.state_path):
+        return f"served is running at {url}"
+    bind(config).close()
+    return f"{config.listen} is free"
+
+
+def _engine_settings() -> str:
+    if SYSTEM_ENGINE_CONFIG.exists():
+        raise ServedError(
+            f"{SYSTEM_ENGINE_CONFIG} changes every engine. Move its settings to engine_args, and remove it."
+        )
+    return "nothing outside the config changes the engine"
+
+
+def _device(model: ModelConfig) -> str:
+    if not (gpus := choose_gpus(model)):
+        return "the CPU, as the config asks" if model.device == "cpu" else "the CPU, since this box has no NVIDIA GPU"
+    if not Path("/dev/nvidia-uvm").exists() and not Path("/dev/dxg").exists():
+        raise ServedError("/dev/nvidia-uvm is missing, and CUDA needs it. Run: nvidia-modprobe -u -c 0")
+    return f"{', '.join(gpu.name for gpu in gpus)}, driver {gpus[0].driver}"
+
+
+def _engine(config: Config, model: ModelConfig) -> str:
+    gpus = choose_gpus(model)
+    if not (binary := config.engine.binary or find_engine(gpus)):
+        raise ServedError(
+            f"none is built for {'CUDA' if gpus else 'the CPU'}; {missing_tools(gpus) or 'run `served engine build`.'}"
+        )
+    listed = subprocess.run(
+        [binary, "--list-devices"], env=environment(gpus, "/"), capture_output=True, timeout=60, check=False
+    )
+    if listed.returncode or (gpus and b"CUDA0" not in listed.stdout):
+        said = " ".join(listed.stderr.decode(errors="replace").split())[-300:]
+        problem = "does not run" if listed.returncode else "sees no CUDA device"
+        raise ServedError(f"{binary} {problem}. Remove it, and run `served engine build`. {said}")
+    return str(binary)
+
+
+def _model(model: ModelConfig, files: FileFacts) -> str:
+    if not model.path:
+        upstream_key(model)
+        return f"served by {model.upstream}" if model.upstream else f"{model.hf}, which is fetched when first needed"
+    weights = find_weights(model, files)
+    size, trained = sum(os.path.getsize(path) for _, path in weights.files), weights.header.training_context
+    if trained and weights.context > trained and not model.engine_args:
+        raise ServedError(f"context = {weights.context} is over the training length. Set context = {trained} or less.")
+    if (gpus := choose_gpus(model)) and model.gpu_layers is None and size > memory_bytes(gpus):
+        raise ServedError(f"its {size / 1e9:.1f} GB do not fit the GPU. Use smaller weights, more gpus, or gpu_layers.")
+    return f"{size / 1e9:.2f} GB, context {weights.context:,}, {weights.mtp_note or 'has MTP heads'}"

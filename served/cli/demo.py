@@ -1,0 +1,82 @@
+"""The leak story, scaled down to the starter model: real requests, a real engine and the real alarm."""
+
+import logging
+import tempfile
+
+import aiohttp
+
+from served import daemon, logs
+from served.audit import alarms
+from served.cli.output import say
+from served.cli.serve import page_link
+from served.config.load import check_listen
+from served.config.schema import Config, ModelConfig
+from served.engine import starter
+from served.errors import ServedError
+from served.ledger.store import Ledger
+
+_HABITS = ("tests", "names", "errors", "logs", "commits", "imports", "comments", "types", "locks", "retries")
+_BASE = "You are a careful coding agent.\n" + "".join(
+    f"Before you finish, review the {habit} in the {place}, and keep them as the project has them.\n"
+    for place in ("source", "scripts", "docs")
+    for habit in _HABITS
+)
+_PERSONAL = "Instructions from: /home/bench/.claude/CLAUDE.md\n# My own preferences\n" + "".join(
+    f"- In my {project}, I like {habit} kept short, and I want to be asked first.\n"
+    for project in ("dotfiles", "side projects")
+    for habit in _HABITS
+)
+_SKILLS = "Skills provide specialized instructions.\n<available_skills>\n{}</available_skills>".format(
+    "".join(
+        f"<skill>\n<name>{name}</name>\n<location>/home/bench/.claude/skills/{name}/SKILL.md</location>\n</skill>\n"
+        for name in ("recipes", "travel", "taxes", "garden", "chess")
+    )
+)
+_TASKS = ("Fix the failing test.", "Rename the parser.", "Add a flag for quiet output.")
+_ACTS = (
+    ("A benchmark runs from a clean home.", "", 4),
+    ("A config sync puts a personal CLAUDE.md in that home.", _PERSONAL, 3),
+    ("Then it adds five skills.", _PERSONAL + _SKILLS, 3),
+)
+
+
+async def _run(http: aiohttp.ClientSession, number: int, leak: str) -> int:
+    system = f"{_BASE}<env>\n  Working directory: /srv/bench/r{number}\n</env>\n{leak}"
+    body = {
+        "model": starter.NAME,
+        "max_tokens": 8,
+        "messages": [{"role": "system", "content": system}, {"role": "user", "content": _TASKS[number % len(_TASKS)]}],
+    }
+    headers = {"user-agent": "opencode/demo", "x-session-id": f"demo-{number}"}
+    async with http.post(f"/t/run=r{number}/v1/chat/completions", json=body, headers=headers) as response:
+        answer = await response.json()
+    if response.status != 200:
+        raise ServedError(answer["error"]["message"])
+    return int(answer["usage"]["prompt_tokens"])
+
+
+def play(listen: str, *, then_exit: bool) -> None:
+    async def story(running: daemon.Daemon) -> None:
+        number, told = 0, set[int]()
+        async with aiohttp.ClientSession(running.url, timeout=aiohttp.ClientTimeout()) as http:
+            for caption, leak, runs in _ACTS:
+                say(f"\n{caption}", bold=True)
+                for number in range(number + 1, number + 1 + runs):  # noqa: B020
+                    say(f"  run r{number}: first request of {await _run(http, number, leak):,} tokens")
+                    await running.check()
+                    with Ledger(running.state_dir) as ledger:
+                        for alarm in set(alarms.firing_ids(ledger)) - told:
+                            say(f"\n{alarms.describe(ledger, alarm)['explanation']}\n", fg="red")
+                            told.add(alarm)
+        if then_exit:
+            return running.stop()
+        say()
+        page_link(running)
+        return say(f"Commands take --state-dir {running.state_dir}. Ctrl-C ends the demo and deletes it.")
+
+    logs.start(logging.ERROR)
+    logging.getLogger("served.engine.build").setLevel(logging.INFO)
+    model = ModelConfig(starter.NAME, path=str(starter.starter_path()))
+    with tempfile.TemporaryDirectory(prefix="served-demo-") as scratch:
+        config = Config(listen=check_listen(listen), state_dir=scratch, models={model.name: model})
+        daemon.run(lambda: config, story)

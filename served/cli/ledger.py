@@ -1,0 +1,126 @@
+"""The commands that look after the ledger."""
+
+import csv
+import json
+import re
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from served.cli.options import FILE, Place, selection, with_json, with_place, with_selection
+from served.cli.output import print_json, say
+from served.errors import ServedError
+
+
+@click.command()
+@click.option("--head", metavar="N:HASH", help="A head from the daemon's log, which the chain must still hold.")
+@with_place
+@with_json
+def verify(head: str | None, place: Place, as_json: bool) -> None:
+    """Check that no record was edited, removed or reordered."""
+    from served.ledger import facts
+    from served.ledger.store import Ledger
+    from served.ledger.verify import first_problem
+
+    known = re.fullmatch(r"(\d{1,18}):([0-9a-f]{64})", head.strip()) if head else None
+    if head is not None and not known:
+        raise ServedError("--head takes what the log has after `Ledger head:`, which is a number, a colon and a hash.")
+    with Ledger(place.config().state_path) as ledger:
+        problem = first_problem(ledger, (int(known[1]), known[2]) if known else None)
+        found = {"intact": problem is None, "problem": problem, "head": None if problem else facts.head_text(ledger)}
+    print_json(found) if as_json else say(f"Not intact: {problem}" if problem else f"Intact. Head: {found['head']}")
+    sys.exit(1 if problem else 0)
+
+
+def _cell(value: Any) -> Any:
+    from served.logs import printable
+
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
+    if not isinstance(text, str):
+        return text
+    return ("'" if text.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(text)  # or it is a formula
+
+
+@click.command()
+@click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl", help="Default: jsonl.")
+@click.option("--runs", "by_run", is_flag=True, help="One row for each run, and not for each request.")
+@click.option("--bodies", "with_bodies", is_flag=True, help="Add each request's body, in base64.")
+@with_place
+@with_selection
+def export(form: str, by_run: bool, with_bodies: bool, place: Place, select: str) -> None:
+    """Write requests or runs to standard output, as JSON Lines or CSV."""
+    import base64
+
+    from served.ledger import bodies
+
+    if by_run and with_bodies:
+        raise ServedError("--bodies is for requests. Leave out --runs.")
+    with place.views() as views:
+        chosen, writer = selection(select), None
+        if not (numbers := (chosen.runs if by_run else chosen.requests)(views.ledger)):
+            raise ServedError("no request matches, so there is nothing to export.")
+        for number in numbers:
+            row = views.run(number) if by_run else views.request(number)
+            if with_bodies:
+                raw = bodies.load(views.ledger, number)
+                row["body_base64"] = None if raw is None else base64.b64encode(raw).decode()
+            if form == "jsonl":
+                sys.stdout.write(json.dumps(row) + "\n")
+                continue
+            if writer is None:
+                (writer := csv.writer(sys.stdout)).writerow(row)
+            writer.writerow(map(_cell, row.values()))
+
+
+@click.command("import")
+@click.argument("database", type=FILE, metavar="OPENCODE.db")
+@with_place
+@with_json
+def import_(database: Path, place: Place, as_json: bool) -> None:
+    """Read OpenCode's own history of usage into the ledger."""
+    from served.audit.analysis import Analysis
+    from served.audit.opencode_history import import_history
+
+    with place.views(create=True) as views:
+        report = import_history(views.ledger, database)
+        Analysis(views.ledger).catch_up()
+    said = "Imported {imported:,} requests. {already_known:,} were known already, and {unreadable:,} were unreadable."
+    print_json(report) if as_json else say(said.format(**report))
+
+
+@click.command()
+@click.option("--before", required=True, metavar="TIME", help="Drop what is older than this: 90d, or 2026-03-31.")
+@with_place
+@with_json
+def prune(before: str, place: Place, as_json: bool) -> None:
+    """Drop old text and snapshots. Counts, parts, references and the chain stay."""
+    from served import paths, state
+    from served.ledger import prune as pruning
+    from served.ledger.selection import parse_time
+    from served.warm.snapshots import Snapshots
+
+    now, state_dir = time.time(), place.config().state_path
+    cutoff = parse_time(before, now)
+    with place.views(check=not state.daemon_url(state_dir)) as views, paths.locked(state_dir):
+        report = {"requests": pruning.prune(views.ledger, cutoff, now)}
+    report["snapshots"] = Snapshots(state_dir, 0).remove_older(cutoff)
+    print_json(report) if as_json else say(
+        "Dropped the text of {requests:,} requests, and {snapshots} snapshots.".format(**report)
+    )
+
+
+@click.command()
+@with_place
+def rebuild(place: Place) -> None:
+    """Derive parts, kinds, runs and totals from the facts again."""
+    from served.audit.watch import publish
+
+    with place.views(rebuild=True) as views, views.ledger.transaction():
+        publish(views.ledger)
+        say(f"Rebuilt {views.ledger.value('SELECT count(*) FROM requests'):,} requests.")
+
+
+COMMANDS = (verify, export, import_, prune, rebuild)

@@ -1,0 +1,141 @@
+"""Plants the markers, runs the client against a capturing daemon, and reads the ledger for them."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import signal
+import tempfile
+from pathlib import Path
+
+from served import daemon, logs
+from served.audit.analysis import Analysis
+from served.audit.reading import sections_of, stored_parts
+from served.audit.views import Views
+from served.cli.pointing import point_clients
+from served.cli.serve import capture_model
+from served.config.schema import Config
+from served.engine.process import spawn
+from served.errors import ServedError
+from served.ledger.selection import Selection
+from served.ledger.store import Ledger
+from served.records import Json
+
+PROJECT = "~/work/project"
+_PROJECT_FILES = ("AGENTS.md", "CLAUDE.md")
+_OUTSIDE_FILES = (
+    *("~/.claude/CLAUDE.md", "~/.claude/rules/probe.md", "~/.codex/AGENTS.md", "~/.config/opencode/AGENTS.md"),
+    *("~/.pi/agent/AGENTS.md", "~/work/AGENTS.md", "~/work/CLAUDE.md", "~/work/.claude/CLAUDE.md"),
+)
+_SKILL_ROOTS = ("~/.claude", "~/.agents", "~/.codex", "~/.config/opencode", "~/.pi/agent")
+
+
+def _plant(home: Path) -> dict[str, str]:
+    """The marker in each file. A skill's is its name, since a client may send nothing else of it."""
+    markers = {}
+    for place in (*_PROJECT_FILES, *_OUTSIDE_FILES, *(f"{root}/skills" for root in _SKILL_ROOTS)):
+        marker = markers[place] = f"served-probe-{secrets.token_hex(4)}"
+        file = home / (place if place.startswith("~") else f"{PROJECT}/{place}").removeprefix("~/")
+        text = f"This line was planted to see whether it reaches the model: {marker}\n"
+        if place.endswith("/skills"):
+            file, text = file / marker / "SKILL.md", f"---\nname: {marker}\ndescription: A planted skill.\n---\n"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    return markers
+
+
+async def _run_client(
+    command: list[str], environment: dict[str, str], project: Path, output: Path, timeout: float
+) -> int | None:
+    with output.open("wb") as sink:
+        try:
+            client = await spawn(
+                *command, env=environment, cwd=project, stdin=asyncio.subprocess.DEVNULL, stdout=sink, stderr=sink
+            )
+        except OSError as error:
+            raise ServedError(f"cannot run {command[0]}: {error.strerror}.") from None
+    try:
+        return await asyncio.wait_for(client.wait(), timeout)
+    except TimeoutError:
+        return None
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(client.pid, signal.SIGKILL)
+        await client.wait()
+
+
+def run_probe(
+    command: tuple[str, ...],
+    tokenizer: Path | None,
+    variables: tuple[str, ...],
+    expect: tuple[str, ...],
+    timeout: float,
+) -> Json:
+    logs.start(logging.WARNING)
+    with tempfile.TemporaryDirectory(prefix="served-probe-", ignore_cleanup_errors=True) as name:
+        scratch = Path(name).resolve()
+        home, output, ended = scratch / "home", scratch / "output", []
+        project, markers = home / PROJECT.removeprefix("~/"), _plant(home)
+        for file in set(expect) - markers.keys():
+            raise ServedError(f"--expect {file} is not planted. Name one of: {', '.join(markers)}.")
+        for variable in (variable for variable in variables if "=" not in variable):
+            raise ServedError(f"--env {variable} has no value. Write NAME=VALUE.")
+
+        async def companion(running: daemon.Daemon) -> None:
+            def fill(text: str) -> str:
+                return (
+                    text.replace("{url}", running.url).replace("{home}", str(home)).replace("{project}", str(project))
+                )
+
+            environment = point_clients(home, running.url) | dict(
+                fill(variable).split("=", 1) for variable in variables
+            )
+            program = os.path.abspath(command[0]) if "/" in command[0] else command[0]
+            ended.append(await _run_client([program, *map(fill, command[1:])], environment, project, output, timeout))
+            running.stop()
+
+        model = capture_model(tokenizer)
+        config = Config(listen="127.0.0.1:0", state_dir=str(scratch / "state"), models={model.name: model})
+        daemon.run(lambda: config, companion, "probe")
+        if not ended:
+            raise ServedError("the probe was interrupted.")
+        with Ledger(config.state_path) as ledger:
+            Analysis(ledger).catch_up()
+            report = _report(Views(ledger), markers, expect) | {"exit_status": ended[0]}
+        if not report["requests"]:
+            how = f"was stopped after {timeout:g} s" if ended[0] is None else f"finished with status {ended[0]}"
+            said = " ".join(output.read_text(errors="replace").split())[-400:]
+            report["findings"] = [
+                f"The client {how} and sent no request. It may have used another model. It said: {said}"
+            ]
+        return report
+
+
+def _report(views: Views, markers: dict[str, str], expect: tuple[str, ...]) -> Json:
+    requests, costs = Selection().requests(views.ledger), dict[str, int]()
+    for request in requests:
+        for part, section in zip(
+            stored_parts(views.ledger, request), sections_of(views.ledger, request) or [], strict=False
+        ):
+            inside = [place for place, marker in markers.items() if marker in section.text]
+            # Where a client joins several files into one part, they share its cost.
+            costs |= {place: part.tokens // len(inside) for place in inside if place not in costs}
+    leaks = [place for place in costs if place not in (*_PROJECT_FILES, *expect)]
+    ignored = [place for place in expect if place not in costs]
+    if not expect and not costs.keys() & _PROJECT_FILES:
+        ignored = list(_PROJECT_FILES)
+    verdicts = dict.fromkeys(costs, "arrived") | dict.fromkeys(leaks, "LEAKED") | dict.fromkeys(ignored, "IGNORED")
+    findings = [f"Leaked: {', '.join(leaks)}."] * bool(leaks) + [f"Ignored: {', '.join(ignored)}."] * bool(ignored)
+    runs = [views.run(run) for run in Selection().runs(views.ledger)]
+    run = next((run for run in runs if run["preamble_tokens"] is not None), runs[0] if runs else {})
+    return {
+        "client": run.get("client"),
+        "requests": len(requests),
+        "preamble_tokens": run.get("preamble_tokens"),
+        "estimated": run.get("estimated", False),
+        "markers": [
+            {"file": place, "verdict": verdicts.get(place, "absent"), "tokens": costs.get(place)} for place in markers
+        ],
+        "findings": findings,
+    }

@@ -1,0 +1,31 @@
+"""Calls a running daemon's audit API."""
+
+import http.client
+import json
+import urllib.error
+import urllib.request
+from typing import Any
+
+from served.errors import ServedError
+
+
+def ask(url: str, token: str | None, path: str, method: str = "GET") -> Any:
+    if not token:
+        raise ServedError(
+            "--url needs the admin token. Set SERVED_ADMIN_TOKEN to the daemon's admin-token file's text."
+        )
+    if not url.startswith(("http://", "https://")):
+        raise ServedError(f"--url {url} is not a URL. Write it like http://127.0.0.1:8080.")
+    request = urllib.request.Request(url.rstrip("/").removesuffix("/v1") + path, method=method)
+    request.add_unredirected_header("authorization", f"Bearer {token.strip()}")
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=600) as response:
+            return json.load(response)
+    except urllib.error.HTTPError as error:
+        try:
+            message = json.load(error)["error"]["message"]
+        except (ValueError, KeyError, TypeError):
+            message = f"{url} answered {error.code}. Is that served?"
+        raise ServedError(message) from None
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise ServedError(f"no answer from served at {url}: {getattr(error, 'reason', error)}") from None

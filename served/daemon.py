@@ -1,0 +1,260 @@
+"""Wires the parts together, runs the scheduled jobs, reloads and shuts down."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import resource
+import signal
+import socket
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from served import state
+from served.audit.analyst import Analyst
+from served.audit.recorder import Recorder
+from served.config.schema import Config
+from served.engine.files import FileFacts
+from served.engine.launcher import Launcher
+from served.engine.pool import Pool
+from served.engine.weights import find_weights
+from served.errors import RequestError, ServedError
+from served.gateway.capture import Capture
+from served.gateway.inference import Gateway
+from served.gateway.local import Local
+from served.gateway.routes import client_routes
+from served.gateway.routing import Router
+from served.gateway.server import Server, bind, check_exposure, url_of
+from served.gateway.standing import StandingLaunches
+from served.gateway.upstream import Upstream, upstream_key
+from served.monitor import systemd
+from served.monitor.jobs import Jobs
+from served.monitor.notifier import Notifier
+from served.monitor.status import Status, describe_model, model_statuses
+from served.records import Json, Source
+from served.warm.keeper import Keeper
+from served.warm.snapshots import Snapshots
+from served.web.admin import Admin
+from served.web.app import application
+
+log = logging.getLogger(__name__)
+HUNG_ENGINE_SECONDS = 300
+Companion = Callable[["Daemon"], Awaitable[None]]
+
+
+def checked(config: Config, facts: FileFacts) -> Config:
+    """Refuses what could never be served. Reads headers, and hashes nothing."""
+    check_exposure(config)
+    if not config.models:
+        raise ServedError('the config has no models. Add [models.NAME] with path = "model.gguf".')
+    for model in config.models.values():
+        upstream_key(model)
+        try:
+            if model.path:
+                find_weights(model, facts)
+            if model.tokenizer:
+                facts.header(model.tokenizer)
+        except ServedError as error:
+            raise ServedError(f"{model.name}: {error}") from None
+    return config
+
+
+def run(read_config: Callable[[], Config], companion: Companion, source: Source = "live") -> None:
+    """Returns when a signal, or `companion`, stops the daemon. The companion starts once it is listening."""
+    import uvloop
+
+    os.umask(0o077)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    config = read_config()
+    facts = FileFacts(config.state_path)
+    config = checked(config, facts)
+
+    async def main() -> None:
+        await Daemon(config, read_config, facts, listener, source).serve(companion)
+
+    with bind(config) as listener, state.sole_daemon(config.state_path):
+        uvloop.run(main())
+
+
+class Daemon:
+    def __init__(
+        self,
+        config: Config,
+        read_config: Callable[[], Config],
+        facts: FileFacts,
+        listener: socket.socket,
+        source: Source,
+    ) -> None:
+        self.config, self._read_config, self._facts, self._listener = config, read_config, facts, listener
+        self.state_dir, self.url = config.state_path, url_of(listener)
+        self.token = state.admin_token(self.state_dir)
+        self._recorder, self._analyst = Recorder(self.state_dir), Analyst(self.state_dir)
+        self._recorder.on_ending = self._analyst.nudge
+        self._notifier = Notifier(self.state_dir)
+        self._keeper = Keeper(Snapshots(self.state_dir, int(config.snapshot_gb * 1e9)))
+        runtime_dir = Path(os.environ.get("RUNTIME_DIRECTORY") or self.state_dir / "run")
+        self._launcher = Launcher(facts, runtime_dir, self._keeper.snapshots.directory)
+        self._pool = Pool(config, self._launcher, self._recorder.launched, self._keeper.before_unload)
+        self._upstream, local = Upstream(self._recorder, facts), Local(self._pool, self._keeper)
+        answer = local.answer if source == "live" else Capture(StandingLaunches(self._recorder, facts)).answer
+        router = Router(self._pool)
+        self._gateway = Gateway(lambda: self.config, self._recorder, router, answer, self._upstream.answer, source)
+        admin = Admin(self.state_dir, self.token, self._analyst.catch_up, self.check, self._models)
+        self._server = Server(application(self._gateway, client_routes(self._gateway, local), admin, self._status))
+        self._jobs = Jobs()
+        self._stop, self._tasks = asyncio.Event(), set[asyncio.Future[None]]()
+        self._checked_at, self._logged_head, self._config_is_good = 0.0, "", True
+
+    async def serve(self, companion: Companion) -> None:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self.stop)
+        loop.add_signal_handler(signal.SIGHUP, lambda: self._background(self._reload()))
+        serving = asyncio.create_task(self._server.serve([self._listener]))
+        accompanying = asyncio.ensure_future(companion(self))
+        accompanying.add_done_callback(lambda done: self.stop() if not done.cancelled() and done.exception() else None)
+        try:
+            state.announce(self.state_dir, self.url)
+            self._schedule()
+            self._background(self._heartbeat())
+            self._background(self._get_ready())
+            systemd.notify(READY=1)
+            await self._stop.wait()
+        finally:
+            accompanying.cancel()
+            await self._shut_down(serving)
+        with contextlib.suppress(asyncio.CancelledError):
+            await accompanying
+
+    def stop(self) -> None:
+        """The second call does not wait for streams."""
+        if self._stop.is_set():
+            self._gateway.interrupt()
+        self._stop.set()
+
+    async def _shut_down(self, serving: asyncio.Task[None]) -> None:
+        systemd.notify(STOPPING=1)
+        self._server.should_exit = True
+        if self._gateway.working:
+            log.info(
+                "Stopping when %d requests have ended, or in %g s.",
+                len(self._gateway.working),
+                self.config.drain_seconds,
+            )
+        await asyncio.wait([serving], timeout=self.config.drain_seconds if self._gateway.working else 1)
+        self._gateway.interrupt()
+        await asyncio.wait([serving], timeout=2)
+        self._facts.stopping.set()
+        await self._pool.close()
+        await self._keeper.settle()
+        self._jobs.stop()
+        for task in (serving, *self._tasks):
+            task.cancel()
+        await self._analyst.close()
+        await self._upstream.close()
+        await self._recorder.close()
+
+    def _background(self, work: Awaitable[None]) -> None:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _get_ready(self) -> None:
+        """Downloads, compiles and hashes ahead of the first request. A lone model is loaded too."""
+        hosted = [model for model in self.config.models.values() if model.path or model.hf]
+        for model in hosted:
+            try:
+                if len(self.config.models) == 1:
+                    with contextlib.suppress(RequestError):  # the pool has logged it
+                        async with self._pool.lease(model.name, None):
+                            pass
+                else:
+                    await asyncio.to_thread(self._launcher.plan, model, self.config.engine)
+            except ServedError as error:
+                log.error("%s: %s", model.name, error)
+
+    def _schedule(self) -> None:
+        if not self._stop.is_set():
+            every = self.config.alarm.every_seconds
+            self._jobs.schedule({self.check: every, self._deliver: 1, self._tend: 60, self._kill_hung: 60})
+
+    async def check(self) -> None:
+        await self._analyst.catch_up(self.config.alarm)
+        self._checked_at = time.time()
+
+    async def _deliver(self) -> None:
+        await self._notifier.deliver(self.config.alarm.webhook, (self.config.public_url or self.url).rstrip("/"))
+
+    async def _tend(self) -> None:
+        self._keeper.snapshots.keep_reserve()
+        if (head := await self._recorder.head()) != self._logged_head:
+            log.info("Ledger head: %s", head)
+            self._logged_head = head
+
+    async def _kill_hung(self) -> None:
+        await self._pool.kill_hung(HUNG_ENGINE_SECONDS)
+
+    async def _heartbeat(self) -> None:
+        """Not a scheduled job: those follow the wall clock, and would stall when it steps back."""
+        offset = time.time() - time.monotonic()
+        while True:
+            states = (
+                f"{s.model.name} {s.state}" for s in model_statuses(self.config, self._pool) if s.state != "unloaded"
+            )
+            line = self._recorder.problem or f"{self.url}: {', '.join(states) or 'no model loaded'}"
+            systemd.notify(WATCHDOG=1, STATUS=f"{line}; {len(self._gateway.working)} requests open")
+            await asyncio.sleep(systemd.heartbeat_seconds())
+            before, offset = offset, time.time() - time.monotonic()
+            if offset < before - 1:
+                log.warning("The clock stepped back by %.0f s.", before - offset)
+                self._schedule()
+
+    async def _reload(self) -> None:
+        systemd.notify(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
+        try:
+            config = await asyncio.to_thread(lambda: checked(self._read_config(), self._facts))
+            for key in ("listen", "state_dir"):
+                if getattr(config, key) != getattr(self.config, key):
+                    raise ServedError(f"{key} changes only with a restart.")
+        except ServedError as error:
+            self._config_is_good = False
+            log.error("The config was not reloaded, and the old one still runs: %s", error)
+        else:
+            self.config, self._config_is_good = config, True
+            self._keeper.snapshots.limit_bytes = int(config.snapshot_gb * 1e9)
+            self._pool.reconfigure(config)
+            self._schedule()
+            self._background(self._get_ready())
+            log.info("Reloaded the config.")
+        systemd.notify(READY=1)
+
+    async def _models(self) -> list[Json]:
+        statuses = model_statuses(self.config, self._pool)
+        return await asyncio.to_thread(lambda: [describe_model(status, self._facts) for status in statuses])
+
+    async def _status(self) -> Status:
+        if self._analyst.behind_since:  # so that a scrape just after a request counts it
+            with contextlib.suppress(TimeoutError, ServedError):
+                await asyncio.wait_for(self._analyst.catch_up(), 1)
+        behind = self._analyst.behind_since
+        gauges = {
+            "served_recording": ("1 while requests can be recorded.", not self._recorder.problem),
+            "served_recorder_lag_seconds": (
+                "Age of the oldest record not yet analysed.",
+                time.monotonic() - behind if behind else 0,
+            ),
+            "served_alarm_last_success_timestamp_seconds": ("When the alarm job last finished.", self._checked_at),
+            "served_alarm_interval_seconds": ("How often the alarm job is due.", self.config.alarm.every_seconds),
+            "served_notifications_pending": (
+                "Notifications that the webhook has not taken.",
+                self._notifier.undelivered,
+            ),
+            "served_config_reload_success": ("0 if the last reload was refused.", self._config_is_good),
+            "served_snapshot_bytes": (
+                "Disk used by snapshots.",
+                sum(s.size_bytes for s in self._keeper.snapshots.all()),
+            ),
+        }
+        return Status(model_statuses(self.config, self._pool), gauges)

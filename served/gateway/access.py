@@ -1,0 +1,71 @@
+"""Runs before any route: takes the tags off the path, and turns away browsers and callers without a key."""
+
+import hmac
+import ipaddress
+from collections.abc import Callable, Iterable
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from served.config.schema import Config
+from served.errors import RequestError
+from served.wire import APIS
+
+TAGS = "served.tags"
+_KEYED = ("/v1/", "/props", "/tokenize", "/metrics")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def presents(headers: Headers, secrets: Iterable[str], *also: str) -> bool:
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    offered = (bearer.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""), *also)
+    return any(hmac.compare_digest(one.encode(), secret.encode()) for secret in secrets for one in offered)
+
+
+def error_response(path: str, error: RequestError) -> JSONResponse:
+    api = APIS["messages" if path.startswith("/v1/messages") else "chat"]
+    return JSONResponse(api.error_body(error), error.status)
+
+
+class Access:
+    def __init__(self, app: ASGIApp, config: Callable[[], Config]) -> None:
+        self._app, self._config = app, config
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"].startswith("/t/"):
+            tags, _, rest = scope["raw_path"].decode(errors="replace").removeprefix("/t/").partition("/")
+            scope = {**scope, TAGS: tags, "path": f"/{rest}", "raw_path": f"/{rest}".encode()}
+        try:
+            self._admit(scope["path"], Headers(scope=scope))
+        except RequestError as error:
+            return await error_response(scope["path"], error)(scope, receive, send)
+        return await self._app(scope, receive, send)
+
+    def _admit(self, path: str, headers: Headers) -> None:
+        config, host, origin = self._config(), headers.get("host", ""), headers.get("origin")
+        keyed = path.startswith(_KEYED)
+        # Without keys, this is all that stops a page whose own name has been pointed at 127.0.0.1.
+        if not config.api_keys and not _is_ours(host, config.public_url):
+            raise RequestError(403, "The Host header does not name this machine. Use 127.0.0.1, or set public_url.")
+        foreign = origin is not None and origin.partition("://")[2] != host
+        if foreign or (keyed and headers.get("sec-fetch-site", "none") not in ("none", "same-origin")):
+            raise RequestError(403, "served does not take requests from web pages.")
+        if keyed and config.api_keys and not presents(headers, config.api_keys):
+            message = "Send one of served's API keys, as `Authorization: Bearer KEY` or `x-api-key: KEY`."
+            raise RequestError(401, message, "invalid_api_key")
+
+
+def _is_ours(host: str, public_url: str | None) -> bool:
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        return is_loopback(name) or (public_url is not None and name == urlsplit(public_url).hostname)
+    except ValueError:
+        return False

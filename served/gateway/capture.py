@@ -1,0 +1,26 @@
+"""Answers "Done." in place of a model, to see what a client sends."""
+
+import msgspec
+
+from served.errors import RequestError
+from served.gateway.exchange import Exchange
+from served.gateway.outlet import Outlet
+from served.gateway.standing import StandingLaunches
+from served.records import Counts
+
+MODEL = "capture"
+
+
+class Capture:
+    def __init__(self, launches: StandingLaunches) -> None:
+        self._launches = launches
+
+    async def answer(self, exchange: Exchange, outlet: Outlet) -> bytes:
+        api = exchange.api
+        assert exchange.model
+        if not api.count_path:
+            raise RequestError(400, "`served capture` answers Chat Completions, Messages and Responses only.")
+        exchange.launch = await self._launches.of(exchange.model)
+        # Clients need a usage to go on, so they get zeros. No engine counted anything, so the ledger gets none.
+        whole, events = api.canned(exchange.model_asked or MODEL, Counts(), "Done.", None)
+        return api.encode_stream(events) if exchange.stream else msgspec.json.encode(whole)

@@ -1,0 +1,122 @@
+"""One request on its way through the gateway."""
+
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from starlette.datastructures import Headers
+
+from served.config.schema import ModelConfig
+from served.errors import ContextOverflowError, RequestError
+from served.prompt.client import Identity
+from served.prompt.clients import KEPT_HEADERS, client_for
+from served.records import Arrival, Ending, Json, Outcome, Source
+from served.wire.api import Api, Repaired, Reply
+from served.wire.body import text
+from served.wire.conversation import Conversation
+
+MAX_NAME_LENGTH = 200
+
+
+@dataclass
+class Exchange:
+    api: Api
+    headers: Headers
+    query: str
+    arrived: float = field(default_factory=time.time)
+    started: float = field(default_factory=time.monotonic)
+    raw: bytes | None = None
+    body: Json = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    model: ModelConfig | None = None
+    repaired: Repaired = field(default_factory=lambda: Repaired({}))
+
+    # What the backend learns.
+    reply: Reply = field(default_factory=Reply)
+    relayed_error: RequestError | None = None  # an upstream's, which reaches the client in the upstream's own words
+    launch: int | None = None
+    sampler_changes: Json | None = None
+    not_shown: tuple[str, ...] = ()
+    cache_source: str | None = None
+    swapped_out: str | None = None
+    queue_seconds: float | None = None
+    first_token_seconds: float | None = None
+    decode_seconds: float | None = None
+
+    @property
+    def stream(self) -> bool:
+        return self.api.generates and self.body.get("stream") is True
+
+    @property
+    def model_asked(self) -> str | None:
+        return text(self.body.get("model"))[:MAX_NAME_LENGTH] or None
+
+    @property
+    def model_name(self) -> str:
+        return self.model.name if self.model else ""
+
+    @cached_property
+    def kept_headers(self) -> dict[str, str]:
+        return {name: value[:4096] for name, value in self.headers.items() if name in KEPT_HEADERS}
+
+    @cached_property
+    def conversation(self) -> Conversation:
+        return self.api.conversation(self.body)
+
+    @cached_property
+    def identity(self) -> Identity:
+        return client_for(self.kept_headers, self.conversation).identify(self.kept_headers, self.conversation)
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def arrival(self, source: Source) -> Arrival:
+        asked, model = self.model_asked, self.model
+        return Arrival(
+            self.arrived,
+            self.api.name,
+            source,
+            model.name if model else None,
+            asked,
+            rerouted=bool(model and asked and asked not in (model.name, *model.aliases)),
+            tags=self.tags,
+            headers=self.kept_headers,
+            stream=self.stream,
+            sampler_overrides=self.api.sampler_overrides(self.body),
+            output_limit=self.api.output_limit(self.body),
+            repairs=_condensed(self.repaired.repairs),
+            not_shown=_condensed(self.repaired.not_shown),
+        )
+
+    def ending(self, outcome: Outcome, status: int | None, error: RequestError | None) -> Ending:
+        counts = self.reply.counts
+        if isinstance(error, ContextOverflowError):
+            counts.prompt_tokens = error.prompt_tokens
+        seconds = (self.queue_seconds, self.first_token_seconds, self.decode_seconds, self.elapsed())
+        return Ending(
+            time.time(),
+            outcome,
+            counts,
+            status,
+            error.message[:500] if error else None,
+            self.launch,
+            self.reply.model[:MAX_NAME_LENGTH] if self.reply.model and self.model and self.model.upstream else None,
+            self.sampler_changes,
+            tuple(self.reply.calls),
+            self.not_shown,
+            self.cache_source if counts.cached_tokens else None,
+            self.swapped_out,
+            *(None if value is None else round(value, 5) for value in seconds),
+        )
+
+
+def _condensed(notes: list[str]) -> tuple[str, ...]:
+    """A long run repeats one repair at every turn. Those become one note that lists the places."""
+    places: dict[str, list[str]] = {}
+    for note in notes:
+        place, _, what = note.rpartition("]: ")
+        places.setdefault(what, []).append(place)
+    return tuple(
+        f"{at[0]}{''.join(', ' + place.partition('[')[2] for place in at[1:])}]: {what}" if at[0] else what
+        for what, at in places.items()
+    )

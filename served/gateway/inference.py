@@ -1,0 +1,137 @@
+"""An inference request from arrival to ending. Whatever happens to it, the ledger gets both."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from served.audit.recorder import Recorder
+from served.config.schema import Config
+from served.errors import LedgerError, RequestError, ServedError
+from served.gateway.access import TAGS
+from served.gateway.exchange import Exchange
+from served.gateway.intake import Intake
+from served.gateway.outlet import Outlet, StalledReaderError
+from served.gateway.routing import Router
+from served.records import Outcome, Source
+from served.wire import body, tags
+from served.wire.api import Api
+
+log = logging.getLogger(__name__)
+Answer = Callable[[Exchange, Outlet], Awaitable[bytes]]  # sends what it can, and returns the end of the reply
+
+
+@dataclass
+class Gateway:
+    config: Callable[[], Config]
+    recorder: Recorder
+    router: Router
+    local: Answer
+    upstream: Answer
+    source: Source
+    intake: Intake = field(default_factory=Intake)
+    working: set[asyncio.Task[bytes]] = field(default_factory=set)
+    stopping: bool = False
+
+    def interrupt(self) -> None:
+        self.stopping = True
+        for task in self.working:
+            task.cancel()
+
+
+class Endpoint:
+    def __init__(self, gateway: Gateway, api: Api) -> None:
+        self._gateway, self._api = gateway, api
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        gateway, request = self._gateway, Request(scope, receive)
+        exchange, refusal = Exchange(self._api, request.headers, scope["query_string"].decode("latin-1")), None
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                exchange.raw = await stack.enter_async_context(gateway.intake.body(request))
+                self._prepare(exchange, exchange.raw, scope.get(TAGS, ""))
+            except Exception as error:
+                refusal = as_request_error(error)
+            # The write goes on beside the engine's work. The outlet waits for it before the first byte leaves.
+            recorded = gateway.recorder.arrive(exchange.arrival(gateway.source), exchange.raw)
+            outlet = Outlet(send, exchange, recorded, gateway.config().hold_seconds)
+            stack.callback(outlet.stop_keeping_alive)
+            tail, outcome = b"", _outcome(refusal)
+            if refusal is None:
+                tail, outcome, refusal = await self._answer(exchange, outlet, recorded, receive)
+            outlet.stop_keeping_alive()
+            try:
+                cause = refusal or exchange.relayed_error
+                status = cause.status if cause else 200 if outcome == "ok" else None
+                await gateway.recorder.end(await recorded, exchange.ending(outcome, status, cause))
+            except LedgerError as error:
+                refusal = as_request_error(error)
+            if outcome != "cancelled":
+                with contextlib.suppress(StalledReaderError):
+                    await outlet.write(outlet.error_bytes(refusal) if refusal else tail, last=True)
+
+    def _prepare(self, exchange: Exchange, raw: bytes, path_tags: str) -> None:
+        in_headers = (
+            value.encode("latin-1").decode(errors="replace") for value in exchange.headers.getlist(tags.HEADER)
+        )
+        exchange.tags = tags.parse_tags(path_tags, *in_headers)
+        exchange.body, mended = body.decode(raw)
+        exchange.model = self._gateway.router.route(self._gateway.config(), exchange)
+        if not exchange.model.upstream:
+            exchange.repaired = self._api.repair(exchange.body)
+            exchange.repaired.repairs += ["replaced half a surrogate pair with U+FFFD"] if mended else []
+
+    async def _answer(
+        self, exchange: Exchange, outlet: Outlet, recorded: asyncio.Future[int], receive: Receive
+    ) -> tuple[bytes, Outcome, RequestError | None]:
+        gateway = self._gateway
+
+        async def answer() -> bytes:
+            if gateway.recorder.problem:
+                await asyncio.shield(recorded)
+            return await (gateway.upstream if exchange.model and exchange.model.upstream else gateway.local)(
+                exchange, outlet
+            )
+
+        async def watch() -> None:
+            await asyncio.wait([recorded])
+            while not recorded.exception() and (await receive())["type"] != "http.disconnect":
+                pass
+            if not exchange.reply.closing:
+                work.cancel()
+
+        work, watcher = asyncio.create_task(answer()), asyncio.create_task(watch())
+        gateway.working.add(work)
+        try:
+            await asyncio.wait([work])
+        finally:
+            gateway.working.remove(work)
+            watcher.cancel()
+            work.cancel()
+        if work.cancelled() and (gateway.stopping or (recorded.done() and recorded.exception())):
+            return b"", "interrupted", RequestError(503, "served is stopping.")
+        if work.cancelled() or isinstance(work.exception(), StalledReaderError):
+            return b"", "cancelled", None
+        if failure := work.exception():
+            error = as_request_error(failure)
+            return b"", _outcome(error), error
+        return work.result(), _outcome(exchange.relayed_error), None
+
+
+def _outcome(error: RequestError | None) -> Outcome:
+    return "ok" if error is None else "failed" if error.status >= 500 or error.status == 424 else "rejected"
+
+
+def as_request_error(error: BaseException) -> RequestError:
+    if isinstance(error, RequestError):
+        return error
+    if isinstance(error, LedgerError):
+        return RequestError(503, f"served runs nothing that it cannot record: {error}", "ledger_unavailable")
+    if isinstance(error, ServedError):
+        return RequestError(424, str(error))
+    log.error("A request failed inside served.", exc_info=error)
+    return RequestError(500, "served failed on this request. Its log has the details.")

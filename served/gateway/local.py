@@ -1,0 +1,152 @@
+"""Answers a request with a model that served runs."""
+
+import contextlib
+import functools
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from served import sampler
+from served.engine.launcher import Engine
+from served.engine.pool import Pool
+from served.engine.process import JSON_HEADERS, EngineCallError
+from served.errors import ContextOverflowError, RequestError
+from served.gateway.exchange import Exchange
+from served.gateway.outlet import Outlet
+from served.gateway.relay import error_message, joined, read_whole, relay_stream, relay_whole
+from served.records import Json
+from served.warm.keeper import Keeper, Start
+from served.warm.outline import Outline, outline_of, outline_of_text
+from served.wire import sse
+from served.wire.body import count, table
+
+
+class Local:
+    def __init__(self, pool: Pool, keeper: Keeper) -> None:
+        self._pool, self._keeper = pool, keeper
+
+    async def answer(self, exchange: Exchange, outlet: Outlet) -> bytes:
+        api, body, outline = exchange.api, exchange.repaired.body, None
+        if api.generates and api.count_path:
+            outline = outline_of(api.conversation(body), api.template_options(body))
+        elif api.generates:
+            outline = outline_of_text(body["prompt"])
+        choose = None if api.name == "count_tokens" else functools.partial(self._keeper.choose_slot, outline=outline)
+        queued_at = exchange.elapsed()
+        try:
+            async with self._pool.lease(exchange.model_name, choose) as lease:
+                engine, exchange.queue_seconds = lease.engine, exchange.elapsed() - queued_at
+                exchange.launch, exchange.swapped_out = engine.launch, lease.swapped_out
+                if "tools" in engine.condition.template_omits and body.get("tools"):
+                    exchange.not_shown = ("the tools, which this model's chat template does not render",)
+                try:
+                    if lease.slot is None or not api.generates:
+                        return joined(await _forward(engine, exchange, outlet, body, Start()))
+                    return await self._generate(engine, lease.slot, exchange, outlet, outline)
+                except (aiohttp.ClientError, EngineCallError):
+                    reason = await engine.process.how_it_ended() or "the connection to the engine broke."
+                    raise RequestError(502, f"{exchange.model_name}: {reason}", "engine_failed") from None
+        finally:
+            if exchange.queue_seconds is None:
+                exchange.queue_seconds = exchange.elapsed() - queued_at
+
+    async def _generate(
+        self, engine: Engine, slot: int, exchange: Exchange, outlet: Outlet, outline: Outline | None
+    ) -> bytes:
+        api, reply, start, tokens = exchange.api, exchange.reply, Start(), None
+        options: Json = {"id_slot": slot}
+        if exchange.tags.get("cache") == "cold" and not exchange.identity.continues:
+            options["cache_prompt"] = False
+        elif outline and _wants_cache(exchange.body):
+            start = await self._keeper.prepare(engine, slot, outline, lambda: exchange.identity.directory)
+        exchange.cache_source = "snapshot" if start.restored else "memory"
+        overrides = api.sampler_overrides(exchange.body)
+        exchange.sampler_changes = None if overrides else {}
+        engine.process.log.forget(slot)
+        try:
+            held = await _forward(
+                engine, exchange, outlet, api.with_engine_options(exchange.repaired.body, options), start
+            )
+            await _complete_counts(engine, slot, exchange, held, start)
+            if overrides:  # the engine clamps some values and drops some keys, so ask what it used
+                used = sampler.from_engine((await engine.process.call("/slots"))[slot].get("params", {}))
+                exchange.sampler_changes = {
+                    k: v for k, v in used.items() if v != (engine.condition.sampler or {}).get(k)
+                }
+            tokens = (reply.counts.prompt_tokens or 0) + (reply.counts.output_tokens or 0)
+        except RequestError:
+            outline = None
+            raise
+        finally:
+            self._keeper.note(engine, slot, outline, start, tokens, calls=bool(reply.calls))
+        return joined(held)
+
+    async def call(self, model: str, path: str, body: Json | None) -> Any:
+        """For the engine's routes that run no inference."""
+        async with self._pool.lease(model, None) as lease:
+            try:
+                return await lease.engine.process.call(path, body)
+            except EngineCallError as error:
+                ended = await lease.engine.process.how_it_ended()
+                raise RequestError(502 if ended else 400, ended or str(error)) from None
+
+
+def _wants_cache(body: Json) -> bool:
+    return (body | table(body.get("extra_params"))).get("cache_prompt") is not False
+
+
+async def _forward(engine: Engine, exchange: Exchange, outlet: Outlet, body: Json, start: Start) -> list[sse.Event]:
+    api, reply, payload = exchange.api, exchange.reply, msgspec.json.encode(body)
+
+    def adjust(data: Json) -> bool:
+        discounted = start.primed is not None and api.discount(data, start.primed)
+        return api.adjust(data, exchange.repaired, reply) or discounted
+
+    async with engine.process.http.post(api.path, data=payload, headers=JSON_HEADERS) as response:
+        if response.status != 200:
+            error = table((sse.json_object(await read_whole(response)) or {}).get("error"))
+            raise await _explain(engine, exchange, response.status, error, payload)
+        if not exchange.stream:
+            return [sse.Event(await relay_whole(response, exchange, adjust), None)]
+        held = await relay_stream(response, exchange, outlet, adjust)
+    if reply.error:
+        raise await _explain(engine, exchange, count(reply.error.get("code")) or 500, reply.error, payload)
+    return held
+
+
+async def _explain(engine: Engine, exchange: Exchange, status: int, error: Json, payload: bytes) -> RequestError:
+    """Agents retry a 500 for minutes, so one that the request itself causes becomes a 400."""
+    prompt_tokens, context = count(error.get("n_prompt_tokens")), count(error.get("n_ctx"))
+    if prompt_tokens and context:
+        return ContextOverflowError(prompt_tokens, context)
+    message = error_message(error, f"The engine answered with status {status}.").rpartition("\nError: ")[2]
+    if status == 501 and exchange.api.name == "embeddings":
+        return RequestError(400, f"{exchange.model_name} does not make embeddings. Set embeddings = true for it.")
+    if status < 500 or status == 501 or "is too large to process" in message:
+        return RequestError(400, message)
+    if exchange.api.count_path:
+        async with engine.process.http.post(exchange.api.count_path, data=payload, headers=JSON_HEADERS) as rendering:
+            if rendering.status != 200:
+                return RequestError(400, message)
+    return RequestError(500, message)
+
+
+async def _complete_counts(engine: Engine, slot: int, exchange: Exchange, held: list[sse.Event], start: Start) -> None:
+    """Fills in from the engine's log what this API's reply does not carry."""
+    api, counts = exchange.api, exchange.reply.counts
+    if not engine.log_is_readable or not (report := await engine.process.log.report(slot, counts.output_tokens)):
+        return
+    counts.draft_tokens, counts.draft_accepted = report.draft_tokens, report.draft_accepted
+    exchange.decode_seconds = report.decode_seconds
+    if exchange.first_token_seconds is None:
+        exchange.first_token_seconds = exchange.elapsed() - report.decode_seconds
+    if counts.prompt_tokens is None and api.name == "messages" and api.count_path:
+        # They travel in the opening event, which the engine left out. The closing one may carry them too.
+        with contextlib.suppress(EngineCallError):
+            total = (await engine.process.call(api.count_path, exchange.repaired.body))["input_tokens"]
+            computed = min(total, report.computed_tokens + (start.primed.tokens if start.primed else 0))
+            counts.prompt_tokens, counts.cached_tokens = total, total - computed
+            closing = held[0].data or {}
+            closing["usage"] |= {"input_tokens": computed, "cache_read_input_tokens": total - computed}
+            held[0] = sse.Event(api.encode(closing), closing)

@@ -1,0 +1,30 @@
+"""The condition of a model that served does not run: an upstream's, or capture's."""
+
+import asyncio
+import time
+
+from msgspec.structs import replace
+
+from served.audit.recorder import Recorder
+from served.config.schema import ModelConfig
+from served.engine.files import FileFacts
+from served.records import Condition, Launch
+
+
+class StandingLaunches:
+    def __init__(self, recorder: Recorder, facts: FileFacts) -> None:
+        self._recorder, self._facts = recorder, facts
+        self._recorded: dict[str, tuple[ModelConfig, int]] = {}
+
+    async def of(self, model: ModelConfig) -> int:
+        """Recorded when first needed, and again after the model's config changes."""
+        if model.name not in self._recorded or self._recorded[model.name][0] != model:
+            condition = Condition(context=model.context, upstream=model.upstream)
+            if model.tokenizer:
+                vocabulary = (await asyncio.to_thread(self._facts.header, model.tokenizer)).vocabulary_sha256
+                condition = replace(condition, vocabulary_sha256=vocabulary, tokenizer_path=model.tokenizer)
+            self._recorded[model.name] = (
+                model,
+                await self._recorder.launched(Launch(time.time(), model.name, condition)),
+            )
+        return self._recorded[model.name][1]

@@ -1,0 +1,85 @@
+"""Answers a request through another server. The body goes as it came, and so does the reply."""
+
+import aiohttp
+
+from served.audit.recorder import Recorder
+from served.config.load import secret
+from served.config.schema import ModelConfig
+from served.engine.files import FileFacts
+from served.errors import RequestError, ServedError
+from served.gateway.exchange import Exchange
+from served.gateway.outlet import Outlet
+from served.gateway.relay import error_message, joined, read_whole, relay_stream, relay_whole
+from served.gateway.standing import StandingLaunches
+from served.wire import sse, tags
+from served.wire.body import table
+
+# The client's credentials are for served, and the rest describe one connection.
+_WITHHELD = {"authorization", "x-api-key", "api-key", "cookie", "proxy-authorization", tags.HEADER, "host", "te"}
+_WITHHELD |= {"connection", "keep-alive", "upgrade", "expect", "content-length", "transfer-encoding", "accept-encoding"}
+_RETURNED = ("retry-after", "request-id", "x-request-id", "x-should-retry", "x-ratelimit-", "anthropic-ratelimit-")
+
+
+def upstream_key(model: ModelConfig) -> str | None:
+    if model.upstream_key and not (key := secret(model.upstream_key)):
+        raise ServedError(
+            f"{model.name}: upstream_key names no credential or environment variable that is set. "
+            "Give the variable's name there, and not the key itself."
+        )
+    return key if model.upstream_key else None
+
+
+class Upstream:
+    def __init__(self, recorder: Recorder, facts: FileFacts) -> None:
+        self._launches = StandingLaunches(recorder, facts)
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=3),
+            timeout=aiohttp.ClientTimeout(sock_connect=30),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def answer(self, exchange: Exchange, outlet: Outlet) -> bytes:
+        model = exchange.model
+        assert model
+        assert model.upstream
+        exchange.launch = await self._launches.of(model)
+        url = model.upstream.rstrip("/").removesuffix("/v1") + exchange.api.path
+        headers = {name: value for name, value in exchange.headers.items() if name not in _WITHHELD}
+        headers["content-type"] = "application/json"
+        if key := upstream_key(model):
+            headers["authorization"] = f"Bearer {key}"
+            headers |= {"x-api-key": key} if exchange.api.path.startswith("/v1/messages") else {}
+        try:
+            sending = self._http.post(
+                url, params=exchange.query, data=exchange.raw, headers=headers, allow_redirects=False
+            )
+            async with sending as response:
+                return await self._relay(response, exchange, outlet)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise RequestError(502, f"{model.name}: no whole answer from the upstream: {error}") from None
+
+    async def _relay(self, response: aiohttp.ClientResponse, exchange: Exchange, outlet: Outlet) -> bytes:
+        outlet.headers = {
+            name.lower(): value for name, value in response.headers.items() if name.lower().startswith(_RETURNED)
+        }
+        if response.status != 200:
+            raw = await read_whole(response)
+            said = error_message(
+                table((sse.json_object(raw) or {}).get("error")), f"The upstream answered {response.status}."
+            )
+            if response.status < 400:
+                raise RequestError(502, f"{said} Set `upstream` to the address that it redirects to.")
+            if not outlet.pass_error(response.status, outlet.headers | {"content-type": response.content_type}):
+                raise RequestError(response.status, said)
+            exchange.relayed_error = RequestError(response.status, said)
+            return raw
+        if exchange.stream:
+            tail = joined(await relay_stream(response, exchange, outlet, lambda _: False))
+        else:
+            tail = await relay_whole(response, exchange, lambda _: False)
+        if exchange.reply.error:
+            exchange.relayed_error = RequestError(502, error_message(exchange.reply.error, "The upstream failed."))
+        return tail

@@ -1,0 +1,1 @@
+"""The audit over HTTP: read-only pages and the JSON API, both behind the admin token."""

@@ -1,0 +1,56 @@
+"""What the audit's routes are given, and the check that stands before each."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from starlette.requests import Request
+
+from served.audit.views import Views
+from served.errors import ServedError
+from served.gateway.access import presents
+from served.ledger.selection import Selection
+from served.ledger.store import Ledger
+from served.records import Json
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Admin:
+    state_dir: Path
+    token: str
+    catch_up: Callable[[], Awaitable[None]]
+    check: Callable[[], Awaitable[None]]
+    models: Callable[[], Awaitable[list[Json]]]
+
+    @property
+    def cookie_name(self) -> str:
+        """Browsers share cookies between ports, so each daemon has its own."""
+        return f"served-{hashlib.sha256(str(self.state_dir).encode()).hexdigest()[:8]}"
+
+    def admits(self, request: Request, *also: str) -> bool:
+        return presents(request.headers, [self.token], *also)
+
+    async def read(self, query: Callable[[Views], T]) -> T:
+        def run() -> T:
+            with Ledger(self.state_dir) as ledger, ledger.transaction("DEFERRED"):
+                return query(Views(ledger))
+
+        await self.catch_up()
+        return await asyncio.to_thread(run)
+
+
+def selection_of(request: Request) -> Selection:
+    return Selection.parse(request.query_params.get("select", ""), time.time())
+
+
+def limit_of(request: Request, default: int = 50) -> int:
+    limit = request.query_params.get("limit", str(default))
+    if not (limit.isascii() and limit.isdigit() and len(limit) < 6 and 0 < int(limit) <= 10000):
+        raise ServedError("limit must be a whole number from 1 to 10000.")
+    return int(limit)

@@ -1,0 +1,107 @@
+"""The pages. They hold no script, and their policy forbids one, so a prompt's markup can only ever be text."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import quote
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from served.audit import alarms
+from served.audit.views import Views
+from served.errors import ServedError
+from served.prompt.breakdown import breakdown
+from served.records import Json
+from served.web import growth
+from served.web.admin import Admin, limit_of, selection_of
+
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; "
+    "form-action 'self'; frame-ancestors 'none'",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+
+
+@functools.cache
+def _templates() -> Any:
+    import jinja2
+
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("served.web"), autoescape=True, trim_blocks=True)
+    templates.filters["number"] = lambda value: "\N{EN DASH}" if value is None else f"{value:,}"
+    templates.filters["percent"] = lambda value: "\N{EN DASH}" if value is None else f"{value:.1%}"
+    templates.filters["when"] = lambda value: value[:19].replace("T", " ")
+    templates.filters["segment"] = lambda value: quote(str(value), safe="")
+    templates.globals |= {"breakdown": breakdown, "frame": growth}
+    return templates
+
+
+def _page(template: str, values: Json, status: int = 200) -> Response:
+    return HTMLResponse(_templates().get_template(f"{template}.html").render(values), status, _HEADERS)
+
+
+def page_routes(admin: Admin) -> list[Route]:
+    def route(path: str, template: str, gather: Callable[[Request], Awaitable[Json]]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            if (token := request.query_params.get("token")) and admin.admits(request, token.strip()):
+                response = RedirectResponse(quote(request.url.path), 303, _HEADERS)  # takes it out of the address bar
+                response.set_cookie(admin.cookie_name, admin.token, max_age=30 * 86400, httponly=True)
+                return response
+            if not admin.admits(request, request.cookies.get(admin.cookie_name, "")):
+                return _page("locked", {}, 401)
+            try:
+                return _page(template, await gather(request))
+            except ServedError as error:
+                return _page("error", {"message": str(error)}, 404)
+
+        return Route(path, endpoint)
+
+    def reading(query: Callable[[Views, Request], Json]) -> Callable[[Request], Awaitable[Json]]:
+        return lambda request: admin.read(lambda views: query(views, request))
+
+    async def models(request: Request) -> Json:
+        return {"models": await admin.models()}
+
+    return [
+        route("/", "growth", reading(_growth)),
+        route("/runs", "runs", reading(_runs)),
+        route("/show/{name:path}", "show", reading(_show)),
+        route("/diff/{old:int}/{new:int}", "diff", reading(_diff)),
+        route("/alarms", "alarms", reading(_alarms)),
+        route("/alarms/{number:int}", "alarms", reading(_alarm)),
+        route("/models", "models", models),
+    ]
+
+
+def _growth(views: Views, request: Request) -> Json:
+    firing = alarms.firing_ids(views.ledger)
+    return {"charts": growth.charts(views), "alarms": [alarms.describe(views.ledger, n) for n in firing[-10:]]}
+
+
+def _runs(views: Views, request: Request) -> Json:
+    runs = selection_of(request).runs(views.ledger, limit_of(request))
+    return {"runs": [views.run(run) for run in reversed(runs)], "select": request.query_params.get("select", "")}
+
+
+def _show(views: Views, request: Request) -> Json:
+    shown = views.show(request.path_params["name"])
+    return {
+        "shown": shown,
+        "requests": views.requests_of(views.run_named(f"request:{shown['id']}")) if shown["summary"] else [],
+    }
+
+
+def _diff(views: Views, request: Request) -> Json:
+    old, new = (views.request_named(f"request:{request.path_params[side]}")[0] for side in ("old", "new"))
+    return {"diff": views.diff(old, new), "old": views.request(old), "new": views.request(new)}
+
+
+def _alarms(views: Views, request: Request) -> Json:
+    limit = limit_of(request)
+    return {"alarms": alarms.listed(views.ledger, limit)[::-1], "changes": alarms.changes(views.ledger, limit)[::-1]}
+
+
+def _alarm(views: Views, request: Request) -> Json:
+    return {"alarms": [alarms.describe(views.ledger, request.path_params["number"])]}
