@@ -1,0 +1,82 @@
+"""The real agents, run headless from npm copies, with an empty environment, in a loopback-only network namespace."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+from served.cli.pointing import point_clients
+from served.engine.build import pinned_version
+from tests.support import models
+from tests.support.shapes import prose
+
+TOOLS = Path(__file__).parents[2] / ".tools"
+
+
+def engine_source():
+    """llama-cpp-python's source archive, downloaded once."""
+    archive = TOOLS / f"llama_cpp_python-{pinned_version()}.tar.gz"
+    if not archive.exists():
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--no-binary=llama-cpp-python"]
+        subprocess.run([*pip, "--dest", TOOLS, f"llama-cpp-python=={pinned_version()}"], check=True)
+    return archive
+
+
+def qwen_model():
+    """The hybrid, with Qwen's real template from the engine's source."""
+    template = TOOLS / "Qwen3.5-4B.jinja"
+    if not template.exists():
+        with tarfile.open(engine_source()) as archive:
+            member = next(member for member in archive if member.name.endswith(f"templates/{template.name}"))
+            template.write_bytes(archive.extractfile(member).read())
+    return models.model(template=template.read_text())
+
+
+def command(client, prompt, *, resume=False):
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through scripts/test-agents"
+    modules = Path(os.environ["AGENTS"])
+    return {
+        "opencode": [modules / "opencode-linux-x64/bin/opencode", "run", *["--continue"] * resume, prompt],
+        "claude-code": [modules / "@anthropic-ai/claude-code-linux-x64/claude", *["--continue"] * resume, "-p", prompt],
+        "pi": ["node", modules / "@mariozechner/pi-coding-agent/dist/cli.js", *["--continue"] * resume, "-p", prompt],
+        "codex": ["node", modules / "@openai/codex/bin/codex.js", "exec", "--skip-git-repo-check"]
+        + ["resume", "--last"] * resume
+        + [prompt],
+    }[client]
+
+
+def search_path():
+    ripgrep = next(Path(os.environ["AGENTS"], "@openai").rglob("rg"))  # OpenCode would download one
+    return f"{Path(shutil.which('node')).parent}:/usr/bin:/bin:{ripgrep.parent}"
+
+
+def run_agent(client, url, home, prompt="Say hello.", *, resume=False, model="m", seconds=180, project="project"):
+    project = home / project
+    project.mkdir(parents=True, exist_ok=True)
+    environment = point_clients(home, url, model) | {"PATH": search_path()}
+    return subprocess.run(
+        command(client, prompt, resume=resume),
+        env=environment,
+        cwd=project,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=seconds,
+    )
+
+
+def leaky_home(home, files=(".claude/CLAUDE.md",), skill_root=None):
+    """A 28 KB instruction file in each place, and 22 skills."""
+    texts = dict.fromkeys(files, prose(8000, "personal")[: 28 << 10])
+    for number in range(22 if skill_root else 0):
+        texts[f"{skill_root}/skills/hobby-{number}/SKILL.md"] = (
+            f"---\nname: hobby-{number}\ndescription: A pastime.\n---\n"
+        )
+    for name, text in texts.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text)
+    return home

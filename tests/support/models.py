@@ -1,0 +1,90 @@
+"""GGUF models with seeded random weights and SmolLM2's vocabulary.
+
+Their text is nonsense, but the engine runs the same code for them as for trained ones. The hybrid has the layout of
+the Qwen3.5 family: recurrent blocks, an attention block after every three, and one MTP head. Blocks add little to
+the residual stream and the head passes the token's embedding through, so that some drafts are accepted and some not.
+"""
+
+import hashlib
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from served import paths
+from served.engine import starter
+
+TEMPLATE = Path(__file__).with_name("strict.jinja").read_text()
+DIRECTORY = paths.cache_dir() / "test-models"
+HEAD = 64
+
+
+def model(kind="hybrid", **options):
+    """The path of such a model, which is written once."""
+    recipe = repr((kind, sorted(options.items()), TEMPLATE, Path(__file__).read_text()))
+    path = DIRECTORY / f"{kind}-{hashlib.sha256(recipe.encode()).hexdigest()[:10]}.gguf"
+    DIRECTORY.mkdir(parents=True, exist_ok=True)
+    with paths.locked(DIRECTORY):
+        if not path.exists():
+            write(path, kind, **options)
+    return path
+
+
+def write(path, kind, *, width=128, layers=4, seed=0, context=262144, temperature=None, template=TEMPLATE, scale=0.1):
+    hybrid, heads, random = kind == "hybrid", width // HEAD, np.random.default_rng(seed)
+    kv_heads, writer = max(1, heads // 4), gguf.GGUFWriter(None, "qwen35" if hybrid else "llama")
+    writer.add_block_count(layers + hybrid)
+    writer.add_context_length(context)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(3 * width)
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(kv_heads)
+    writer.add_key_length(HEAD)
+    writer.add_value_length(HEAD)
+    writer.add_rope_freq_base(1e7)
+    writer.add_layer_norm_rms_eps(1e-6)
+    if temperature is not None:
+        writer.add_sampling_temp(temperature)
+    if hybrid:
+        writer.add_nextn_predict_layers(1)
+        writer.add_rope_dimension_count(16)
+        writer.add_rope_dimension_sections([3, 3, 2, 0])
+        writer.add_ssm_conv_kernel(4)
+        writer.add_ssm_inner_size(width)
+        writer.add_ssm_state_size(HEAD)
+        writer.add_ssm_time_step_rank(heads)
+        writer.add_ssm_group_count(heads)
+    vocabulary = starter.add_vocabulary(writer, template)
+
+    def dense(rows, columns=width, gain=1.0):
+        return random.standard_normal((rows, columns), np.float32) * gain / columns**0.5
+
+    def block(number):
+        tensors = {"attn_norm": np.ones(width), "post_attention_norm" if hybrid else "ffn_norm": np.ones(width)}
+        tensors |= {
+            "ffn_gate": dense(3 * width),
+            "ffn_up": dense(3 * width),
+            "ffn_down": dense(width, 3 * width, scale),
+        }
+        if hybrid and number % 4 != 3 and number != layers:
+            tensors |= {"attn_qkv": dense(3 * width), "attn_gate": dense(width), "ssm_conv1d": dense(3 * width, 4)}
+            tensors |= {"ssm_alpha": dense(heads), "ssm_beta": dense(heads), "ssm_norm": np.ones(HEAD)}
+            tensors["ssm_out"] = dense(width, gain=scale)
+            starter.add_tensor(writer, f"blk.{number}.ssm_dt.bias", np.zeros(heads))
+            starter.add_tensor(writer, f"blk.{number}.ssm_a", np.full(heads, -0.05))
+        else:
+            tensors |= {"attn_q": dense(width * (1 + hybrid)), "attn_output": dense(width, gain=scale)}
+            tensors |= {"attn_k": dense(kv_heads * HEAD), "attn_v": dense(kv_heads * HEAD)}
+            tensors |= {"attn_q_norm": np.ones(HEAD), "attn_k_norm": np.ones(HEAD)} if hybrid else {}
+        if number == layers:
+            tensors["nextn.eh_proj"] = np.eye(width, 2 * width)
+            tensors |= {"nextn.enorm": np.ones(width), "nextn.hnorm": np.ones(width)}
+        return {f"blk.{number}.{name}": values for name, values in tensors.items()}
+
+    ends = {"token_embd": dense(vocabulary, gain=width**0.5), "output": dense(vocabulary, gain=4)}
+    for number in range(layers + hybrid):
+        for name, values in block(number).items():
+            starter.add_tensor(writer, f"{name}.weight", values)
+    for name, values in (ends | {"output_norm": np.ones(width)}).items():
+        starter.add_tensor(writer, f"{name}.weight", values)
+    starter.finish(writer, Path(path))
