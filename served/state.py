@@ -48,9 +48,13 @@ def daemon_url(state_dir: Path) -> str | None:
 
 
 def admin_token(state_dir: Path) -> str:
-    if given := secret(TOKEN_VARIABLE):
-        return given
+    """For the daemon: the token given to it, else its own. The commands read whichever it is from the file."""
     file = state_dir / _TOKEN
-    if not file.exists() or not file.read_text().strip():
-        paths.write_atomically(file, f"{secrets.token_urlsafe(32)}\n".encode())
-    return file.read_text().strip()
+    kept = file.read_text().strip() if file.exists() else ""
+    if (token := secret(TOKEN_VARIABLE) or kept or secrets.token_urlsafe(32)) != kept:
+        paths.write_atomically(file, f"{token}\n".encode())
+    return token
+
+
+def kept_token(state_dir: Path) -> str:
+    return (state_dir / _TOKEN).read_text().strip()

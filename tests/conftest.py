@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from tests.support import models
 from tests.support.daemon import Daemon, scripted_engine
+from tests.support.traffic import Traffic
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.register_profile("fuzz", max_examples=5000, deadline=None, database=None)
@@ -77,3 +78,11 @@ def shared(tmp_path_factory):
     with Daemon(tmp_path_factory.mktemp("shared"), {"m": hosted(mtp="on", slots=2)}) as daemon:
         yield daemon
     assert "Traceback" not in daemon.log, daemon.log
+
+
+@pytest.fixture
+def traffic(tmp_path, caplog):
+    made = Traffic(tmp_path / "state")
+    with made.ledger:
+        yield made
+    assert [record.message for record in caplog.get_records("call") if record.levelname == "ERROR"] == []

@@ -67,7 +67,7 @@ def check(place: Place, select: str, url: str | None, token: str | None, as_json
         state_dir = place.config().state_path
         running = state.daemon_url(state_dir)
         if running:
-            ask(running, state.admin_token(state_dir), "/api/check", "POST")
+            ask(running, state.kept_token(state_dir), "/api/check", "POST")
         with place.views(check=not running) as views:
             found = verdict(views.ledger, selection(select))
     print_json(found) if as_json else _print(found, "No alarm fires.")

@@ -24,7 +24,7 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
     if url:
         found = ask(url, token, "/api/models")
     elif running := state.daemon_url((config := place.config()).state_path):
-        found = ask(running, state.admin_token(config.state_path), "/api/models")
+        found = ask(running, state.kept_token(config.state_path), "/api/models")
     else:
         from served.engine.files import FileFacts
         from served.monitor.status import describe_model, model_statuses

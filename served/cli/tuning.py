@@ -42,7 +42,7 @@ def _recorded(place: Place, model: ModelConfig, context: int) -> Workload:
 
 def _refuse_if_busy(config: Config) -> None:
     if url := state.daemon_url(config.state_path):
-        listed = ask(url, state.admin_token(config.state_path), "/api/models")
+        listed = ask(url, state.kept_token(config.state_path), "/api/models")
         if busy := [model["name"] for model in listed if model["state"] in ("loaded", "loading")]:
             raise ServedError(f"the daemon has {', '.join(busy)} loaded, which would spoil the figures. Stop it first.")
 

@@ -100,7 +100,7 @@ def pip_command(gpus: Sequence[Gpu], root: Path, source: Path | None) -> list[st
 
 def _run(command: list[str], scratch: Path, log_path: Path, stopping: threading.Event) -> None:
     started = reported = time.monotonic()
-    environment = os.environ | {"TMPDIR": str(scratch)}
+    environment = {"CMAKE_BUILD_PARALLEL_LEVEL": str(os.cpu_count())} | os.environ | {"TMPDIR": str(scratch)}
     with log_path.open("wb") as output:
         pip = subprocess.Popen(command, stdout=output, stderr=output, env=environment, start_new_session=True)
     try:

@@ -16,6 +16,7 @@ from served.gateway.exchange import Exchange
 from served.gateway.outlet import Outlet
 from served.gateway.relay import error_message, joined, read_whole, relay_stream, relay_whole
 from served.records import Json
+from served.warm.forks import Origin
 from served.warm.keeper import Keeper, Start
 from served.warm.outline import Outline, outline_of, outline_of_text
 from served.wire import sse
@@ -59,7 +60,7 @@ class Local:
         if exchange.tags.get("cache") == "cold" and not exchange.identity.continues:
             options["cache_prompt"] = False
         elif outline and _wants_cache(exchange.body):
-            start = await self._keeper.prepare(engine, slot, outline, lambda: exchange.identity.directory)
+            start = await self._keeper.prepare(engine, slot, outline, lambda: _origin(exchange))
         exchange.cache_source = "snapshot" if start.restored else "memory"
         overrides = api.sampler_overrides(exchange.body)
         exchange.sampler_changes = None if overrides else {}
@@ -90,6 +91,11 @@ class Local:
             except EngineCallError as error:
                 ended = await lease.engine.process.how_it_ended()
                 raise RequestError(502 if ended else 400, ended or str(error)) from None
+
+
+def _origin(exchange: Exchange) -> Origin:
+    who = exchange.identity
+    return Origin((exchange.model_name, who.client, who.purpose, exchange.tags.get("profile", "")), who.directory)
 
 
 def _wants_cache(body: Json) -> bool:

@@ -1,7 +1,7 @@
 """Where the runs of a series part ways, and having the engine compute a prompt up to there."""
 
-from collections import defaultdict, deque
-from typing import Any
+from collections import deque
+from typing import Any, NamedTuple
 
 from served.engine.launcher import Engine
 from served.warm.outline import Outline, shared_length
@@ -9,22 +9,29 @@ from served.wire.api import Primed
 
 WORTHWHILE_BYTES = 1024  # about 250 tokens
 _WORTHWHILE_TOKENS = 128
-_REMEMBERED_BYTES = 512 << 10
+_REMEMBERED_SERIES, _REMEMBERED_BYTES = 24, 512 << 10
+
+
+class Origin(NamedTuple):
+    series: tuple[str, ...]
+    directory: str | None
 
 
 class Forks:
     def __init__(self) -> None:
-        self._openings: defaultdict[str, deque[bytes]] = defaultdict(lambda: deque(maxlen=12))
+        self._openings: dict[tuple[str, ...], deque[bytes]] = {}  # the series that ran last comes last
 
-    def choose(self, model: str, outline: Outline, directory: str | None, covered: int) -> int | None:
+    def choose(self, origin: Origin, outline: Outline, covered: int) -> int | None:
         """Where this opening left the one most like it. For the first of its kind, where the next is likely to."""
-        task = outline.text_start(outline.last_user)
-        preamble, earlier = outline.data[: min(task, _REMEMBERED_BYTES)], self._openings[model]
+        task, directory = outline.text_start(outline.last_user), origin.directory
+        earlier = self._openings[origin.series] = self._openings.pop(origin.series, deque(maxlen=4))
+        if len(self._openings) > _REMEMBERED_SERIES:
+            del self._openings[next(iter(self._openings))]
+        preamble = outline.data[: min(task, _REMEMBERED_BYTES)]
         fork = max((shared_length(preamble, other) for other in earlier), default=0)
         if preamble not in earlier:
             earlier.append(preamble)
-        # Two kinds of client can share a few tools, which says nothing of where this one's runs will fork.
-        if fork < max(WORTHWHILE_BYTES, len(preamble) // 8):
+        if fork < WORTHWHILE_BYTES:
             fork = min(task, outline.first_mention(directory)) if directory and len(directory) > 1 else task
         fork = outline.line_start(fork)
         return fork if fork > covered + WORTHWHILE_BYTES else None

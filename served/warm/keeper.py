@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from served.engine.launcher import Engine
 from served.engine.process import EngineCallError
-from served.warm.forks import WORTHWHILE_BYTES, Forks, prime
+from served.warm.forks import WORTHWHILE_BYTES, Forks, Origin, prime
 from served.warm.outline import Held, Outline, shared_length
 from served.warm.snapshots import Snapshot, Snapshots, new_name, validity_key
 from served.wire.api import Primed
@@ -69,9 +69,7 @@ class Keeper:
 
         return max(free, key=merit)
 
-    async def prepare(
-        self, engine: Engine, number: int, outline: Outline, directory: Callable[[], str | None]
-    ) -> Start:
+    async def prepare(self, engine: Engine, number: int, outline: Outline, origin: Callable[[], Origin]) -> Start:
         memory = self._memory(engine)
         before, memory.slots[number] = memory.slots[number], Slot()
         if before.tokens and outline.data.startswith(before.data):  # the next turn, which most requests are
@@ -81,8 +79,7 @@ class Keeper:
         start = Start()
         try:
             covered, start = await self._resume(engine, memory, number, before, outline.data)
-            model = engine.plan.model.name
-            fork = self._forks.choose(model, outline, directory(), covered) if outline.is_opening else None
+            fork = self._forks.choose(origin(), outline, covered) if outline.is_opening else None
             if fork and (result := await prime(engine, number, outline, fork)):
                 (tokens, primed), places = result, (*start.checkpoints, outline.first_user, fork)
                 start = Start(start.restored, primed, places)

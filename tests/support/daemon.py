@@ -82,7 +82,7 @@ class Daemon:
     def __init__(self, directory, models, *, env=None, command=("serve",), prefix=(), **settings):
         self.directory, self.env, self.command, self.prefix = Path(directory), env or {}, command, prefix
         self.directory.mkdir(parents=True, exist_ok=True)
-        self.config, self.state = self.directory / "served.toml", self.directory / "state"
+        self.config, self.state = self.directory / "served.toml", self.directory / settings.get("state_dir", "state")
         self.process = self.url = None
         self.configure(models, **settings)
 

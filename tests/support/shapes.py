@@ -108,13 +108,13 @@ class Run:
         one = "  <skill>\n    <name>{0}</name>\n    <location>{1}/.claude/skills/{0}/SKILL.md</location>\n  </skill>\n"
         return f"<available_skills>\n{''.join(one.format(name, self.home) for name in self.skills)}</available_skills>"
 
-    def _chat(self, system):
+    def _chat(self, system, server_format="mcp__{}__search"):
         messages = [{"role": "system", "content": system}, {"role": "user", "content": self.task}]
         for call_id, said, result in self.history:
             call = {"id": call_id, "type": "function", "function": {"name": "tool0", "arguments": "{}"}}
             messages.append({"role": "assistant", "content": said, "tool_calls": [call]})
             messages.append({"role": "tool", "tool_call_id": call_id, "content": result})
-        tools = [{"type": "function", "function": t | {"parameters": p}} for t, p in self._tools("{}_search")]
+        tools = [{"type": "function", "function": t | {"parameters": p}} for t, p in self._tools(server_format)]
         return {"messages": messages, "tools": tools, "max_tokens": 4}
 
     def _opencode(self):
@@ -122,7 +122,7 @@ class Run:
         system += "".join(f"Instructions from: {self._path(path)}\n{text}\n" for path, text in self.files.items())
         system += f"Skills provide specialized instructions.\n{self._xml_skills()}"
         headers = {"user-agent": f"opencode/{self.version}", "x-session-id": self.session}
-        return "/v1/chat/completions", self._chat(system), headers
+        return "/v1/chat/completions", self._chat(system, "{}_search"), headers
 
     def _pi(self):
         system = (

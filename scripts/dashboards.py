@@ -1,0 +1,121 @@
+"""Writes the Grafana dashboards. Run it after a change here: .venv/bin/python scripts/dashboards.py"""
+
+from pathlib import Path
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, timeseries
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models.common import LineInterpolation, StackingMode
+from grafana_foundation_sdk.models.dashboard import DataSourceRef, VariableRefresh
+
+DIRECTORY = Path(__file__).parents[1] / "configs/grafana/dashboards"
+SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
+BOX = 'instance=~"$instance"'
+MODEL = f'{BOX}, model=~"$model"'
+CLIENT = f'{MODEL}, client=~"$client"'
+SERIES = "{{client}} on {{model}} {{profile}} ({{instance}})"
+WHERE = "{{model}} ({{instance}})"
+GPU = "GPU {{gpu}} ({{instance}})"
+
+
+def rate(metric, labels=CLIENT, by="instance, model"):
+    return f"sum by ({by}) (rate({metric}{{{labels}}}[$__rate_interval]))"
+
+
+def quantiles(metric, labels=CLIENT):
+    buckets = rate(f"{metric}_bucket", labels, "instance, model, le")
+    return [(f"histogram_quantile({q / 100}, {buckets})", f"p{q} {WHERE}") for q in (50, 95)]
+
+
+def panel(title, unit, *queries, width=12, stacked=False, steps=False):
+    built = timeseries.Panel().title(title).unit(unit).datasource(SOURCE).span(width).height(9)
+    built.legend(common.VizLegendOptions().show_legend(True))
+    for letter, (expression, legend) in zip("ABCD", queries, strict=False):
+        built.with_target(prometheus.Dataquery().ref_id(letter).expr(expression).legend_format(legend))
+    if stacked:
+        built.stacking(common.StackingConfig().mode(StackingMode.NORMAL)).fill_opacity(60)
+    if steps:
+        built.line_interpolation(LineInterpolation.STEP_AFTER)
+    return built
+
+
+def variable(name, metric):
+    built = dashboard.QueryVariable(name).datasource(SOURCE).query(f"label_values({metric}, {name})")
+    return built.refresh(VariableRefresh.ON_TIME_RANGE_CHANGED).multi(True).include_all(True).all_value(".*")
+
+
+def board(title, uid, since, panels):
+    built = dashboard.Dashboard(f"served: {title}").uid(uid).tags(["served"]).refresh("30s").time(since, "now")
+    built.with_variable(dashboard.DatasourceVariable("datasource").type("prometheus"))
+    built.with_variable(variable("instance", "served_recording"))
+    for name in ("model", "client"):
+        built.with_variable(variable(name, f"served_requests_total{{{BOX}}}"))
+    for each in panels:
+        built.with_panel(each)
+    return built
+
+
+def annotation(name, colour, expression):
+    return dashboard.AnnotationQuery().name(name).datasource(SOURCE).enable(True).icon_color(colour).expr(expression)
+
+
+def prompt_growth():
+    first = (f"served_first_request_tokens{{{CLIENT}}}", SERIES)
+    reference = (f"served_preamble_reference_tokens{{{CLIENT}}}", f"reference: {SERIES}")
+    parts = (f"avg by (part) (served_preamble_tokens{{{CLIENT}}})", "{{part}}")
+    hit_rate = (f"{rate('served_cached_tokens_total')} / {rate('served_prompt_tokens_total')}", WHERE)
+    panels = [
+        panel("First-request tokens against the reference", "short", first, reference, width=24, steps=True),
+        panel("The preamble by part (mean of the chosen series)", "short", parts, stacked=True, steps=True),
+        panel("Room left to work", "short", (f"served_room_tokens{{{CLIENT}}}", SERIES), steps=True),
+        panel("Cache hit rate", "percentunit", hit_rate),
+        panel(
+            "Tokens lost to cache misses, per second",
+            "short",
+            (rate("served_cache_lost_tokens_total", by="cause"), "{{cause}}"),
+        ),
+    ]
+    info = f"served_model_info{{{MODEL}}}"
+    return (
+        board("Prompt growth", "served-growth", "now-7d", panels)
+        .annotation(annotation("Alarms", "red", f"served_alarm_firing{{{MODEL}}} == 1"))
+        # A model that comes back after a swap has a condition that was seen before.
+        .annotation(annotation("Condition changes", "blue", f"{info} unless last_over_time({info}[7d] offset 10m)"))
+    )
+
+
+def serving():
+    accepted = f"{rate('served_draft_accepted_tokens_total', MODEL)} / {rate('served_draft_tokens_total', MODEL)}"
+    tokens = [(rate(f"served_{kind}_tokens_total"), f"{kind} {WHERE}") for kind in ("prompt", "cached", "output")]
+    requests = [(f"served_requests_{state}{{{MODEL}}}", f"{state} {WHERE}") for state in ("running", "queued")]
+    memory = [(f"served_gpu_memory_{what}_bytes{{{BOX}}}", f"{what} {GPU}") for what in ("used", "size")]
+    panels = [
+        panel("Time to first token", "s", *quantiles("served_first_token_seconds")),
+        panel("Decode rate, tokens per second", "short", *quantiles("served_decode_tokens_per_second")),
+        panel(
+            "Requests by outcome", "reqps", (rate("served_requests_total", by="outcome"), "{{outcome}}"), stacked=True
+        ),
+        panel("Tokens per second", "short", *tokens),
+        panel("MTP acceptance", "percentunit", (accepted, WHERE)),
+        panel("Loaded models", "short", (f"served_model_loaded{{{MODEL}}}", WHERE), stacked=True, steps=True),
+        panel("Queue time", "s", *quantiles("served_queue_seconds")),
+        panel("Open requests", "short", *requests, steps=True),
+        panel("GPU memory", "bytes", *memory, (f"served_gpu_model_memory_bytes{{{MODEL}}}", WHERE)),
+        panel("GPU utilisation", "percentunit", (f"served_gpu_utilization_ratio{{{BOX}}}", GPU)),
+        panel("GPU power", "watt", (f"served_gpu_power_watts{{{BOX}}}", GPU), width=8),
+        panel("GPU temperature", "celsius", (f"served_gpu_temperature_celsius{{{BOX}}}", GPU), width=8),
+        panel("GPU throttling", "short", (f"served_gpu_throttled{{{BOX}}}", "{{reason}} " + GPU), width=8, steps=True),
+    ]
+    return board("Serving", "served-serving", "now-6h", panels)
+
+
+def rendered():
+    encoder = JSONEncoder(sort_keys=True, indent=2)
+    return {
+        "prompt-growth.json": encoder.encode(prompt_growth().build()) + "\n",
+        "serving.json": encoder.encode(serving().build()) + "\n",
+    }
+
+
+if __name__ == "__main__":
+    for name, text in rendered().items():
+        (DIRECTORY / name).write_text(text)

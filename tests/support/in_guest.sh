@@ -1,0 +1,57 @@
+#!/bin/bash
+# What scripts/test-systemd runs inside its guest.
+set -Eeu
+trap 'echo "FAILED at line $LINENO: $BASH_COMMAND"; journalctl -u served --no-pager -o cat' ERR
+
+show() { systemctl show served --value -p "$1"; }
+logged() { journalctl -u served --no-pager -o cat | grep "$1" >/dev/null; }
+soon() { for _ in $(seq 200); do eval "$1" && return; sleep 1; done; false; }
+ask() { curl -sSN --fail 127.0.0.1:8080/v1/chat/completions -d "{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}], $1}"; }
+engines() { grep -lx llama-server /proc/[0-9]*/comm 2>/dev/null | wc -l; }
+as_served() { runuser -u served -- /usr/local/bin/served "$@"; }
+
+[ "$(show ActiveState)" = active ]
+ask '"max_tokens": 8' | grep -q draft_n
+soon 'show StatusText | grep "m loaded"'
+curl -sS --fail -H 'authorization: Bearer guest-token' 127.0.0.1:8080/api/requests | grep -q '"outcome":"ok"'
+echo "PASSED: started at boot, answered with MTP, and took its token from a credential"
+
+useradd agent
+for attempt in "cat /var/lib/served/ledger.db" "rm /var/lib/served/ledger.db" "ls /run/served" "cat /etc/served/served.toml"; do
+  if runuser -u agent -- $attempt 2>/dev/null; then false; fi
+done
+echo "PASSED: another user cannot read or delete the ledger"
+
+as_served check
+as_served doctor
+echo "PASSED: the commands reach the daemon"
+
+pid=$(show MainPID)
+echo 'context = 2048' >>/etc/served/served.toml
+systemctl reload served
+soon 'logged "context 2048"'
+[ "$(show MainPID)" = "$pid" ]
+echo "PASSED: reloaded"
+
+kill -STOP "$pid"
+soon 'logged "Watchdog timeout"'
+soon '[ "$(show ActiveState)" = active ] && [ "$(show MainPID)" != "$pid" ]'
+ask '"max_tokens": 1' >/dev/null
+[ "$(engines)" = 1 ]
+echo "PASSED: the watchdog killed a frozen daemon, and it came back with one engine"
+
+ask '"max_tokens": 20, "ignore_eos": true, "stream": true' >/tmp/stream &
+soon '[ -s /tmp/stream ]'
+systemctl stop served
+wait $!
+grep -q '"finish_reason":"length"' /tmp/stream
+logged "Stopping when"
+[ "$(show Result)" = success ]
+[ "$(engines)" = 0 ]
+as_served verify
+echo "PASSED: stopped after draining a stream"
+
+systemd-analyze verify /etc/systemd/system/served.service
+systemd-analyze security served --no-pager | tail -n 1
+journalctl -u served --no-pager -o short
+echo "ALL PASSED"

@@ -1,0 +1,100 @@
+"""Writes requests straight into a ledger, with a clock of its own, and runs the real analysis and rules on them."""
+
+import json
+
+from msgspec.structs import replace
+
+from served.audit import alarms
+from served.audit.analysis import Analysis
+from served.audit.views import Views
+from served.audit.watch import Watch
+from served.config.schema import AlarmConfig
+from served.engine.header import read_header
+from served.ledger import facts
+from served.ledger.selection import Selection
+from served.ledger.store import Ledger
+from served.records import Arrival, Condition, Counts, Ending, Launch
+from served.wire import APIS
+from served.wire.tags import parse_tags
+from tests.support import models
+from tests.support.daemon import run_served
+
+
+class Traffic:
+    def __init__(self, state_dir, now=1_900_000_000.0):
+        self.ledger, self.now, self.config = Ledger(state_dir, create=True), now, AlarmConfig()
+        vocabulary = str(models.model())
+        self.condition = Condition(
+            weights_sha256="a" * 64,
+            vocabulary_sha256=read_header(vocabulary).vocabulary_sha256,
+            tokenizer_path=vocabulary,
+            context=65536,
+            sampler={"temperature": 0.6},
+            sampler_sources={"temperature": "config"},
+            mtp=False,
+        )
+        self.launches = {}
+
+    def launch(self, model="m", reason="start", **changes):
+        with self.ledger.transaction():
+            launch = Launch(self.now, model, replace(self.condition, **changes), reason)
+            self.launches[model] = facts.append(self.ledger, launch)
+
+    def begin(self, request, **fields):
+        path, body, headers = request
+        tags, _, path = path.removeprefix("/t/").partition("/") if path.startswith("/t/") else ("", "", path[1:])
+        api = next(api for api in APIS.values() if api.path == f"/{path.partition('?')[0]}")
+        self.now += 1
+        arrival = Arrival(
+            self.now, api.name, "live", body["model"], body["model"], tags=parse_tags(tags), headers=headers
+        )
+        arrival = replace(arrival, sampler_overrides=api.sampler_overrides(body), output_limit=api.output_limit(body))
+        with self.ledger.transaction():
+            return facts.arrive(self.ledger, replace(arrival, **fields), json.dumps(body).encode())
+
+    def end(self, number, outcome="ok", prompt=None, cached=None, **fields):
+        model = facts.get(self.ledger, Arrival, number).model
+        if model not in self.launches:
+            self.launch(model)
+        self.now += 1
+        ending = Ending(
+            self.now,
+            outcome,
+            Counts(prompt, cached, None, prompt and 10),
+            launch=self.launches[model],
+            sampler_changes={},
+        )
+        with self.ledger.transaction():
+            facts.end(self.ledger, number, replace(ending, **fields))
+        return number
+
+    def send(self, request, outcome="ok", **fields):
+        return self.end(self.begin(request), outcome, **fields)
+
+    def views(self):
+        Analysis(self.ledger).catch_up()
+        return Views(self.ledger)
+
+    def placed(self):
+        """Each request's run, numbered from 0, and its kind."""
+        views = self.views()
+        requests = [views.request(number) for number in Selection().requests(self.ledger)]
+        runs = list(dict.fromkeys(request["run"] for request in requests))
+        return [(runs.index(request["run"]), request["kind"]) for request in requests]
+
+    def firing(self, *requests):
+        """Sends these, runs the alarm job, and returns the alarms that fire."""
+        for request in requests:
+            self.send(request)
+        self.views()
+        Watch(self.ledger, self.config).catch_up()
+        return [alarms.describe(self.ledger, number) for number in alarms.firing_ids(self.ledger)]
+
+    def notifications(self):
+        return self.ledger.column("SELECT state FROM outbox WHERE channel = 'webhook' ORDER BY id")
+
+    def cli(self, *arguments, expect=0):
+        return run_served(*arguments, "--state-dir", self.ledger.state_dir, expect=expect).stdout.decode()
+
+    def json(self, *arguments, expect=0):
+        return json.loads(self.cli(*arguments, "--json", expect=expect))

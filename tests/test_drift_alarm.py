@@ -1,0 +1,194 @@
+"""The drift alarm, with every other rule at its default, so that a noisy one would show."""
+
+import signal
+
+import pytest
+
+from served.audit import alarms
+from tests.support.daemon import until
+from tests.support.receiver import Receiver
+from tests.support.shapes import CLIENTS, Run, prose
+
+LEAK = {"~/.claude/CLAUDE.md": prose(7100, "leak")}
+SKILLS = ["one", "two", "three", "four", "five"]
+
+
+def first(client="opencode", **keys):
+    return Run(client, **keys).request()
+
+
+def test_it_fires_on_the_first_run_after_each_step_and_is_still_firing_50_runs_later(traffic):
+    size, second = {"base_tokens": 11800}, LEAK | {"~/.config/opencode/AGENTS.md": prose(1050, "second")}
+    assert traffic.firing(*(first(**size) for _ in range(5))) == []
+    (one,) = traffic.firing(first(**size, files=LEAK, tags="run=r6"))
+    assert (one["rule"], one["run"], round(one["reference_tokens"], -2), round(one["tokens"], -2)) == (
+        "jump",
+        "r6",
+        12100,
+        19200,
+    )
+    assert f"grew from {one['reference_tokens']:,} to {one['tokens']:,} tokens" in one["explanation"]
+    assert "+ instructions  /home/bench/.claude/CLAUDE.md   +7,1" in one["explanation"]
+    _, two = traffic.firing(first(**size, files=LEAK), first(**size, files=second, tags="run=r8"))
+    assert (two["run"], round(two["tokens"], -2), ".config/opencode/AGENTS.md" in two["explanation"]) == (
+        "r8",
+        20300,
+        True,
+    )
+    assert [alarm["runs"] for alarm in traffic.firing(*(first(**size, files=second) for _ in range(50)))] == [53, 51]
+    assert traffic.notifications() == ["firing", "firing"]
+    assert [alarm["id"] for alarm in traffic.firing(first(**size, files=LEAK))] == [one["id"]]
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_dates_directories_homes_ids_and_the_size_of_the_task_are_quiet(traffic, client):
+    for n, tokens in enumerate((5, 5000, 40, 900)):
+        places = {
+            "home": f"/tmp/home-{'x' * 9 * n}",
+            "directory": f"/srv/{'deep/' * 5 * n}{n}",
+            "date": f"2031-0{n + 1}-11",
+        }
+        assert traffic.firing(first(client, task=prose(tokens, n), files={"./AGENTS.md": "Be brief."}, **places)) == []
+    assert alarms.changes(traffic.ledger, None) == []
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_titles_subagents_compactions_and_retries_are_quiet(traffic, client):
+    for number in range(2):
+        run = Run(client, task=f"Task {number}.")
+        if client == "opencode":
+            traffic.send(run.title())
+        traffic.send(run.request(), "failed")
+        traffic.send(run.request())
+        if client != "pi":
+            traffic.send(Run(**vars(run) | {"base_tokens": 5000, "servers": ["x"]}).subagent())
+        assert traffic.firing(run.turn().request(), run.compaction(), run.after_compaction().request()) == []
+    kinds = [kind for _, kind in traffic.placed()]
+    assert (kinds.count("first"), kinds.count("retry"), "unknown" in kinds) == (2, 2, False)
+
+
+def test_a_creep_of_40_tokens_a_run_fires_by_the_tenth_run(traffic):
+    fired = [bool(traffic.firing(first(base_tokens=12000 + 40 * n))) for n in range(10)]
+    assert fired == [False] * 7 + [True] * 3
+
+
+def test_two_profiles_interleaved_are_quiet_and_a_jump_in_one_fires_for_that_one(traffic):
+    small, large = {"tags": "profile=small"}, {"tags": "profile=large", "base_tokens": 5000, "servers": ["x"]}
+    assert traffic.firing(*(first(**keys) for keys in (small, large) * 3)) == []
+    assert [alarm["profile"] for alarm in traffic.firing(first(**small, files=LEAK), first(**large))] == ["small"]
+
+
+def test_tasks_with_their_own_project_files_are_quiet_and_each_is_held_to_its_own(traffic):
+    def task(name, tokens):
+        return first(tags=f"task={name}", files={"./AGENTS.md": prose(tokens, name)} if tokens else {})
+
+    assert traffic.firing(*(task(*sizes) for sizes in [("a", 50), ("b", 3000), ("c", 0)] * 2)) == []
+    (alarm,) = traffic.firing(task("a", 900), task("b", 3000))
+    assert alarm["tokens"] - alarm["reference_tokens"] == 850
+    assert traffic.firing(task("a", 50)) == []
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize(
+    "news",
+    [
+        {"tags": "task=new", "task": "Another."},
+        {"model": "other", "base_tokens": 2000},
+        {"version": "2.0.0", "base_tokens": 100},
+    ],
+    ids=["task", "model", "upgrade"],
+)
+def test_a_leak_fires_when_it_arrives_with_something_new(traffic, client, news):
+    traffic.send(first(client, tags="task=old"))
+    (alarm,) = traffic.firing(first(client, **news, files=LEAK))
+    assert (alarm["rule"], "+ instructions" in alarm["explanation"]) == ("jump", True)
+    assert 6800 < alarm["tokens"] - alarm["reference_tokens"] < 7200 or "version" in news
+
+
+def test_a_new_model_is_quiet_when_clean_and_resolves_when_its_first_leak_is_fixed(traffic):
+    assert traffic.firing(first(), first(model="clean", base_tokens=2000)) == []
+    assert len(traffic.firing(first(model="new", files=LEAK), first(model="new", files=LEAK))) == 1
+    assert traffic.firing(first(model="new")) == []
+
+
+def test_one_edit_that_reaches_four_models_is_one_notification_and_one_accept(traffic):
+    traffic.firing(*(first(model=name, base_tokens=300 * n) for n, name in enumerate("abc")))
+    fired = traffic.firing(*(first(model=name, base_tokens=300 * n, files=LEAK) for n, name in enumerate("abcd")))
+    assert ([alarm["model"] for alarm in fired], traffic.notifications()) == (list("abcd"), ["firing"])
+    assert len(traffic.json("accept", fired[1]["id"])) == 4
+    assert traffic.firing(first(model="d", base_tokens=900, files=LEAK)) == []
+    assert traffic.notifications() == ["firing", "resolved"]
+
+
+@pytest.mark.parametrize("path", ["./AGENTS.md", "~/.claude/CLAUDE.md"])
+def test_a_file_that_vanishes_fires_as_a_drop(traffic, path):
+    (alarm,) = traffic.firing(first(tags="task=a", files={path: "Be brief."}), first(tags="task=a"))
+    assert ("dropped from" in alarm["explanation"], "- instructions" in alarm["explanation"]) == (True, True)
+
+
+def test_a_first_request_that_overflows_and_is_refused_fires(serve):
+    daemon = serve()
+    assert daemon.call(*first()).status == 200
+    assert daemon.call(*first(files={"~/.claude/CLAUDE.md": prose(9000)})).status == 400
+    assert [alarm["rule"] for alarm in daemon.json("check", expect=1)] == ["jump", "room"]
+    assert daemon.metric("served_first_request_tokens") == daemon.requests()[-1]["prompt_tokens"] > 9000
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("small", [{"servers": ["db"]}, {"files": {"~/.claude/CLAUDE.md": "Hi."}}, {"skills": SKILLS}])
+def test_a_server_an_outside_file_or_five_skills_fire_at_any_size_coming_or_going(traffic, client, small):
+    traffic.config = type(traffic.config)(jump_tokens=5000)
+    (came,) = traffic.firing(first(client), first(client, **small))
+    with traffic.ledger.transaction():
+        alarms.accept(traffic.ledger, came["id"], traffic.now)
+    assert traffic.firing(first(client, **small)) == []
+    assert [alarm["rule"] for alarm in (came, *traffic.firing(first(client)))] == ["jump", "jump"]
+
+
+def test_a_same_size_edit_and_one_new_skill_are_in_the_history_and_notify_nobody(traffic):
+    before, after = {"./AGENTS.md": "Use tabs."}, {"./AGENTS.md": "Use spaces."}
+    assert traffic.firing(first(files=before), first(files=after), first(files=after, skills=["new"])) == []
+    edit, skill = (change["summary"] for change in traffic.json("alarms", "--changes"))
+    assert (edit.split(), "1 new: new" in skill) == (["~", "instructions", "/work/project/AGENTS.md", "+0"], True)
+    assert traffic.notifications() == []
+
+
+def test_it_resolves_when_the_leak_is_fixed_and_never_through_silence(traffic):
+    traffic.firing(first(), first(files=LEAK, tags="batch=one"))
+    traffic.now += 90 * 86400
+    assert len(traffic.firing(first("pi"))) == 1
+    assert traffic.firing(first(tags="batch=two")) == []
+    assert traffic.notifications() == ["firing", "resolved"]
+    assert [alarm["state"] for alarm in traffic.json("check", "--tag", "batch=one", expect=1)] == ["resolved"]
+    assert traffic.json("check", "--tag", "batch=two") == traffic.json("check", "--since", f"@{traffic.now - 9}") == []
+    traffic.cli("check", "--tag", "batch=typo", expect=2)
+
+
+def test_captured_and_probed_requests_neither_set_nor_resolve_a_reference(traffic):
+    traffic.end(traffic.begin(first(files=LEAK), source="capture"))
+    assert traffic.firing(first()) == []
+    traffic.send(first(files=LEAK))
+    traffic.end(traffic.begin(first(), source="probe"))
+    assert len(traffic.firing()) == 1
+
+
+def test_across_restarts_and_a_dead_webhook_nothing_is_lost_and_nothing_is_sent_twice(scripted):
+    with Receiver() as hook:
+        hook.status = 500
+        daemon = scripted(alarm={"every_seconds": 3600, "webhook": hook.url})
+        until(lambda: daemon.metric("served_alarm_last_success_timestamp_seconds"))
+        for request in (first(), first(files={"~/.claude/CLAUDE.md": prose(500)})):
+            daemon.call(*request)
+        assert daemon.api("alarms") == []
+        daemon.restart(signal.SIGKILL)  # before the job was due
+        until(lambda: hook.seen)
+        hook.status = 200
+        until(lambda: hook.taken)
+        daemon.restart()
+        assert daemon.metric("served_alarm_firing", rule="jump") == 1
+        assert daemon.metric("served_preamble_reference_tokens") == daemon.api("alarms")[0]["reference_tokens"]
+        daemon.cli("accept", 1)
+        until(lambda: len(hook.taken) > 1)
+    assert [(sent["version"], sent["status"]) for sent in hook.taken] == [("4", "firing"), ("4", "resolved")]
+    assert hook.taken[0]["alerts"][0]["generatorURL"].endswith("/alarms/1")
+    assert (daemon.log.count("first requests grew"), daemon.metric("served_alarm_firing")) == (1, 0)

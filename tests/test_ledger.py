@@ -1,0 +1,174 @@
+"""Verifying, pruning, rebuilding, exporting and importing."""
+
+import csv
+import io
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+import zstandard
+
+from served.audit import analysis
+from served.audit.watch import publish
+from served.errors import LedgerError
+from served.ledger import bodies, facts
+from served.ledger.prune import prune
+from served.ledger.selection import Selection
+from served.ledger.store import Ledger
+from served.ledger.verify import first_problem
+from tests.support.shapes import CLIENTS, Run, prose
+
+
+def some_runs(traffic):
+    for client in CLIENTS:
+        for files in ({}, {"~/.claude/CLAUDE.md": "Leaked."}):
+            run = Run(client, files=files, task=f"Task {len(files)}")
+            traffic.send(run.request(), prompt=900, cached=0)
+            traffic.send(run.turn(f"PRIVATE {prose(300, run.session)}").request(), prompt=1300, cached=0)
+    return traffic.firing()
+
+
+def everything(traffic):
+    views, ledger = traffic.views(), traffic.ledger
+    with ledger.transaction():
+        publish(ledger)
+    samples = [tuple(row) for row in ledger.run("SELECT * FROM samples")]
+    return (
+        [views.detail(n) for n in Selection().requests(ledger)],
+        [views.run(n) for n in Selection().runs(ledger)],
+        samples,
+    )
+
+
+def test_a_prune_drops_old_text_and_a_rebuild_loses_nothing(traffic):
+    fired, before = some_runs(traffic), everything(traffic)
+    assert prune(traffic.ledger, traffic.now, traffic.now) == 8
+    assert not any(
+        b"PRIVATE" in zstandard.decompress(data) for data in traffic.ledger.column("SELECT data FROM pieces")
+    )
+    assert first_problem(traffic.ledger) is None
+    assert "Rebuilt 16 requests" in traffic.cli("rebuild")
+    assert everything(traffic) == before
+    assert traffic.firing() == fired
+    traffic.cli("show", 2, "--body", expect=2)
+    assert "(the text has been pruned)" in traffic.cli("diff", 2, 4)
+
+
+def test_a_better_splitter_does_not_look_like_drift(traffic, monkeypatch):
+    traffic.firing(Run().request())
+    real = analysis.split
+    monkeypatch.setattr(analysis, "VERSION", analysis.VERSION + 1)
+    monkeypatch.setattr(analysis, "split", lambda *given: [s._replace(kind="instructions") for s in real(*given)])
+    assert traffic.firing(Run().request()) == []
+    assert {part["kind"] for part in traffic.views().detail(1)["parts"]} == {"instructions"}
+
+
+def test_a_cut_tail_and_a_rewritten_chain_are_found_with_a_head_from_the_log(scripted):
+    daemon = scripted()
+    daemon.chat()
+    daemon.stop()
+    head = daemon.log.rpartition("Ledger head: ")[2].strip()
+    assert daemon.json("verify", "--head", head)["head"] == head
+    with Ledger(daemon.state) as ledger:
+        ledger.db.executescript(
+            "DELETE FROM facts WHERE seq = 3; DELETE FROM cursors; INSERT INTO in_flight VALUES (1)"
+        )
+        assert "record 3 was removed" in daemon.cli("verify", "--head", head, expect=1)
+        facts.close_interrupted(ledger, 0)
+    daemon.cli("verify")
+    assert "was rewritten" in daemon.cli("verify", "--head", head, expect=1)
+
+
+def test_one_damaged_record_does_not_stop_the_later_ones(traffic, caplog):
+    for number in range(3):
+        traffic.send(Run(tags=f"run=r{number}").request())
+    traffic.ledger.run("UPDATE bodies SET pieces = x'00' WHERE request = 1")
+    traffic.ledger.run("UPDATE facts SET data = '{' WHERE type = 'arrival' AND subject = 2")
+    assert traffic.firing() == []
+    assert [(run["id"], run["preamble_tokens"] is None) for run in traffic.json("runs")] == [
+        ("r0", True),
+        ("r2", False),
+    ]
+    assert "record 1 (the arrival of request 1): its body is damaged" in traffic.cli("verify", expect=1)
+    caplog.clear()
+
+
+def test_a_ledger_from_a_newer_version_is_left_alone(traffic):
+    traffic.ledger.run("PRAGMA user_version = 999")
+    with pytest.raises(LedgerError, match="upgrade served"):
+        Ledger(traffic.ledger.state_dir, create=True)
+
+
+def test_selections_and_limits_give_the_newest_oldest_first(traffic):
+    for number in range(6):
+        traffic.send(Run(model="ab"[number % 2], tags=f"x={number // 3},y=1").request())
+    traffic.now -= 1000  # the clock steps back
+    traffic.send(Run(tags="x=0").request())
+    traffic.views()
+
+    def chosen(text, limit=None):
+        return Selection.parse(text, traffic.now).requests(traffic.ledger, limit)
+
+    assert (chosen("", 3), chosen("x=0"), chosen("x=1,y=1,model=b"), chosen("until=1d")) == (
+        [4, 5, 6],
+        [7, 1, 2, 3],
+        [4, 6],
+        [],
+    )
+    assert chosen("run=run-2") == [2]
+    assert first_problem(traffic.ledger) is None
+
+
+def test_export_keeps_a_clients_text_from_becoming_a_formula(traffic):
+    traffic.send(Run(tags="run=%3Dcmd()%2C1").request(), prompt=7)
+    traffic.send(Run(model="other").request())
+    (row,) = csv.DictReader(io.StringIO(traffic.cli("export", "--format", "csv", "--model", "m")))
+    assert (row["run"], row["prompt_tokens"], row["cached_tokens"]) == ("'=cmd(),1", "7", "")
+    assert [json.loads(line) for line in traffic.cli("export").splitlines()] == traffic.json("requests")
+
+
+def test_importing_twice_is_the_same_as_once_and_sets_no_reference(traffic, tmp_path):
+    def message(number, session, **more):
+        tokens = {"input": 100, "output": 5, "reasoning": 2, "cache": {"read": 20, "write": 0}}
+        times = {"created": 1_700_000_000_000 + number, "completed": 1_700_000_002_000}
+        return (
+            number,
+            session,
+            number,
+            json.dumps({"role": "assistant", "modelID": "m", "tokens": tokens, "time": times} | more),
+        )
+
+    with closing(sqlite3.connect(database := tmp_path / "open code?.db")) as source, source:
+        source.executescript(
+            "CREATE TABLE session (id, parent_id, version); CREATE TABLE message (id TEXT, session_id, time_created, data);"
+            "INSERT INTO session VALUES ('s', NULL, '1.2'), ('child', 's', '1.2'); INSERT INTO message VALUES (9, 's', 9, '{')"
+        )
+        rows = [
+            message(0, "s", role="user"),
+            message(1, "s"),
+            message(2, "child"),
+            message(3, "s", tokens={"input": 0}),
+        ]
+        source.executemany("INSERT INTO message VALUES (?, ?, ?, ?)", rows)
+    traffic.send(Run().request())
+    assert traffic.json("import", database) == {"imported": 3, "already_known": 0, "unreadable": 1}
+    once = traffic.json("requests")
+    assert traffic.json("import", database)["imported"] == 0
+    assert traffic.json("requests") == once
+    assert [(r["source"], r["kind"], r["prompt_tokens"], r["output_tokens"]) for r in once[:3]] == [
+        ("import", "first", 120, 7),
+        ("import", "subagent", 120, 7),
+        ("import", "turn", None, None),
+    ]
+    assert traffic.firing(Run().request()) == []
+    assert bodies.load(traffic.ledger, once[0]["id"]) is None
+
+
+def test_an_import_cannot_be_led_to_read_credentials(traffic, tmp_path):
+    with closing(sqlite3.connect(database := tmp_path / "opencode.db")) as source:
+        source.executescript(
+            "CREATE TABLE session (id, parent_id, version); CREATE TABLE account (token);"
+            "CREATE VIEW message AS SELECT token id, token session_id, 1 time_created, token data FROM account"
+        )
+    traffic.cli("import", database, expect=2)

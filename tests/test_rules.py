@@ -1,0 +1,131 @@
+"""The other rules. Each fires on its fault, can be accepted, can be turned off, and resolves."""
+
+import pytest
+from msgspec.structs import replace
+
+from served.audit import alarms
+from served.audit.watch import RULES
+from served.config import schema
+from tests.support.shapes import Run, prose
+
+
+def outside(traffic):
+    traffic.send(Run(files={"/work/AGENTS.md": "Above the project."}).request())
+
+
+def forbidden_text(traffic):
+    run = Run()
+    traffic.send(run.request())
+    traffic.send(run.turn("the file says MARKER_7").request())
+
+
+def forbidden_path(traffic):
+    traffic.send(Run(tags="task=t", files={"./secret/AGENTS.md": "Hi."}).request())
+
+
+def room(traffic):
+    traffic.send(Run(tags="task=t", files={"./AGENTS.md": prose(35000)}).request(max_tokens=16384))
+
+
+def compaction_loop(traffic):
+    run = Run()
+    traffic.send(run.request())
+    for _ in range(3):
+        traffic.send(run.turn().compaction())
+        traffic.send(run.after_compaction().request())
+
+
+def sampler_override(traffic):
+    traffic.send(Run().request(temperature=1), sampler_changes={"temperature": 1.0})
+
+
+def prefix_rewrite(traffic):
+    run = Run()
+    traffic.send(run.request(), prompt=43000, cached=0)
+    run.date = "2031-04-06"
+    traffic.send(run.turn().request(), prompt=43100, cached=0)
+
+
+def other_model(traffic):
+    traffic.end(traffic.begin(Run().request(), model_asked="gpt-9", rerouted=True))
+
+
+def condition(traffic):
+    traffic.send(Run().request())
+    traffic.launch(sampler={"temperature": 1.0})
+    traffic.send(Run().request())
+
+
+def side_swap(traffic):
+    run = Run()
+    traffic.send(run.title("small"), swapped_out="m")
+    traffic.send(run.request(), swapped_out="small")
+
+
+def run_budget(traffic):
+    run = Run()
+    traffic.send(run.request())
+    traffic.send(run.turn().request(), prompt=200000, cached=0)
+
+
+def preamble_budget(traffic):
+    traffic.send(Run(tags="task=t", files={"./AGENTS.md": prose(3000)}).request())
+
+
+FAULTS = [
+    ("outside", outside, {}, "/work/AGENTS.md"),
+    ("forbidden", forbidden_text, {"forbid_text": ("MARKER_",)}, "'MARKER_' in history message 4 (tool)"),
+    ("forbidden", forbidden_path, {"forbid_paths": ("/secret/*.md",)}, "/work/project/secret/AGENTS.md"),
+    ("room", room, {}, "of 65,536 tokens to work in"),
+    ("compaction_loop", compaction_loop, {}, "compacted 3 times"),
+    ("sampler_override", sampler_override, {}, "temperature = 1.0, in place of 0.6"),
+    ("prefix_rewrite", prefix_rewrite, {}, "43,000 tokens were computed again"),
+    ("side_swap", side_swap, {}, "a side request for small swapped out m"),
+    ("other_model", other_model, {}, "named 'gpt-9', and m answered"),
+    ("condition", condition, {}, "sampler temperature: 0.6 -> 1.0"),
+    ("budget", run_budget, {"max_run_tokens": 100000}, "200,010 tokens"),
+    ("budget", preamble_budget, {"max_preamble_tokens": 2000}, "max_preamble_tokens is 2,000"),
+]
+each_fault = pytest.mark.parametrize(
+    ("rule", "fault", "settings", "words"), FAULTS, ids=[f[1].__name__ for f in FAULTS]
+)
+
+
+def test_the_config_knows_every_rule():
+    assert (
+        set(schema.RULES) == {"jump", "condition"} | {rule.name for rule in RULES} == {"jump"} | {f[0] for f in FAULTS}
+    )
+
+
+@each_fault
+def test_it_fires_and_stays_quiet_once_accepted(traffic, rule, fault, settings, words):
+    traffic.config = replace(traffic.config, **settings)
+    fault(traffic)
+    (alarm,) = traffic.firing()
+    assert (alarm["rule"], words in alarm["explanation"]) == (rule, True)
+    with traffic.ledger.transaction():
+        alarms.accept(traffic.ledger, alarm["id"], traffic.now)
+    fault(traffic)
+    assert traffic.firing() == []
+
+
+@each_fault
+def test_it_can_be_turned_off(traffic, rule, fault, settings, words):
+    traffic.config = replace(traffic.config, **settings, off=(rule,))
+    fault(traffic)
+    assert traffic.firing() == []
+
+
+@each_fault
+def test_it_resolves_after_a_clean_run(traffic, rule, fault, settings, words):
+    traffic.config = replace(traffic.config, **settings, off=("jump",))
+    fault(traffic)
+    traffic.launch()
+    assert traffic.firing(Run().request(), Run().request()) == []
+    assert traffic.notifications() == ["firing", "resolved"]
+
+
+def test_sending_the_default_is_no_override_and_a_title_that_loads_the_runs_own_model_is_no_swap(traffic):
+    run = Run()
+    traffic.send(run.title(), swapped_out="other", sampler_changes={"temperature": 0.1})
+    assert traffic.firing(run.request(temperature=0.6)) == []

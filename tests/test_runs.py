@@ -1,0 +1,123 @@
+"""Runs, kinds and cache misses."""
+
+import pytest
+
+from tests.conftest import hosted
+from tests.support.shapes import CLIENTS, Run, prose
+
+
+@pytest.mark.parametrize("client", ["opencode", "claude-code", "codex"])
+def test_concurrent_runs_of_one_task_each_have_one_first(traffic, client):
+    a, b = Run(client), Run(client)
+    in_flight = [traffic.begin(run.request()) for run in (a, b)]
+    for number in in_flight:
+        traffic.end(number)
+    for request in (b.subagent(), a.turn().request(), b.turn().compaction(), b.after_compaction().request()):
+        traffic.send(request)
+    traffic.now += 86400
+    traffic.send(a.turn().request())
+    expected = [(0, "first"), (1, "first"), (1, "subagent"), (0, "turn"), (1, "compaction"), (1, "turn"), (0, "turn")]
+    assert traffic.placed() == expected
+
+
+def test_a_title_that_overlaps_the_first_request_is_a_side_request(traffic):
+    run = Run()
+    title = traffic.begin(run.title())
+    traffic.send(run.request())
+    traffic.end(title)
+    assert traffic.placed() == [(0, "side"), (0, "first")]
+
+
+def test_a_new_client_id_starts_a_new_run_under_a_reused_tag(traffic):
+    for _ in range(3):
+        traffic.send(Run(tags="run=r1").request())
+    assert [run["id"] for run in traffic.json("runs")] == ["r1", "r1.2", "r1.3"]
+
+
+def test_without_ids_only_a_failed_request_has_a_retry_and_a_twin_in_flight_is_unknown(traffic):
+    request = Run("pi").request()
+    traffic.send(request)
+    traffic.send(request, "cancelled")
+    traffic.send(request)
+    traffic.send(request, "failed")
+    traffic.now += 3600
+    traffic.begin(request)
+    traffic.send(request)
+    assert traffic.placed() == [(0, "first"), (1, "first"), (1, "retry"), (2, "first"), (3, "first"), (4, "unknown")]
+
+
+def test_twin_runs_without_ids_are_told_apart_by_their_tool_calls(traffic):
+    a, b = Run("pi"), Run("pi")
+    traffic.send(a.request(), calls=(("call-a", "tool0"),))
+    traffic.send(b.request(), calls=(("call-b", "tool0"),))
+    traffic.send(a.turn(call_id="call-a").request())
+    traffic.send(b.turn(call_id="call-b").request())
+    traffic.send(a.compaction())  # it could be either's
+    assert traffic.placed() == [(0, "first"), (1, "first"), (0, "turn"), (1, "turn"), (2, "compaction")]
+
+
+def test_an_unknown_request_with_no_history_is_still_held_to_the_reference(traffic):
+    traffic.send(Run("pi", tags="run=r").request())
+    (alarm,) = traffic.firing(Run("pi", tags="run=r", files={"~/.pi/agent/AGENTS.md": "Hi."}).request())
+    assert (traffic.placed()[-1], alarm["rule"]) == ((0, "unknown"), "jump")
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_run_resumed_from_before_the_ledger_has_no_first(traffic, client):
+    traffic.send(Run(client).turn().request())
+    assert traffic.placed() == [(0, "unknown")]
+    assert traffic.views().run(1)["first_request"] is None
+
+
+def test_a_rewrite_after_a_refusal_is_a_retry(traffic):
+    run = Run("claude-code")
+    traffic.send(run.request(), "rejected")
+    run.base_tokens = 9000
+    assert traffic.firing(run.request()) == []
+    assert traffic.placed() == [(0, "first"), (0, "retry")]
+
+
+def test_a_runs_summary(traffic):
+    run = Run(tags="run=r1")
+    traffic.send(run.request(), prompt=990, cached=0, calls=(("1", "tool0"), ("2", "tool0")), swapped_out="other")
+    traffic.send(run.subagent(), prompt=3990, cached=500)
+    traffic.send(run.turn().request(), prompt=990, cached=990)
+    traffic.send(run.turn().request(), "rejected", prompt=70000)
+    (summary,) = traffic.json("runs")
+    keys = ("requests", "prompt_tokens", "cached_tokens", "output_tokens", "tool_calls", "swaps", "subagent_multiplier")
+    assert [summary[key] for key in keys] == [4, 5970, 1490, 30, 2, 1, 3.0]
+    assert (summary["cache_hit_rate"], summary["draft_tokens"]) == (round(1490 / 5970, 4), None)
+    assert [(tool["name"], tool["run_tokens"] / tool["tokens"]) for tool in summary["unused_tools"]] == [
+        ("tool1", 2),
+        ("tool2", 2),
+    ]
+    assert "never called  tool1, tool2" in traffic.cli("show", "r1")
+
+
+def test_each_cause_of_a_cache_miss_on_the_real_engine(serve):
+    cold = {"warm_start": False, "engine_args": ["--cache-ram", "0"]}
+    daemon, run = serve({"m": hosted(**cold), "b": hosted(**cold)}), Run(files={"./AGENTS.md": prose(100)})
+    before = daemon.record(daemon.call(*run.request()))
+
+    def miss():
+        nonlocal before
+        earlier, before = before, daemon.record(daemon.call(*run.turn().request()))
+        if found := before["cache_miss"]:
+            assert found.pop("lost_tokens") == earlier["prompt_tokens"] - before["cached_tokens"]
+        return found
+
+    assert miss() is None
+    daemon.chat("Someone else.")
+    assert miss() == {"cause": "eviction"}
+    daemon.chat(model="b")
+    assert miss() == {"cause": "swap"}
+    daemon.restart()
+    assert miss() == {"cause": "restart"}
+    run.files = {"./AGENTS.md": prose(100, "edited")}
+    found = miss()
+    assert (found["cause"], found["part"], 500 < found["at_token"] < 700) == (
+        "prefix",
+        "instructions /work/project/AGENTS.md",
+        True,
+    )
+    assert daemon.metric("served_cache_misses_total") == 4
