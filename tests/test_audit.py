@@ -122,7 +122,7 @@ def test_capture_answers_in_every_api_and_counts_parts_as_a_real_run_does(serve,
 CLIENT = """
 import json, os, sys, urllib.request
 text = "".join(open(os.path.expanduser(name)).read() for name in sys.argv[1:])
-body = {"messages": [{"role": "system", "content": text}, {"role": "user", "content": os.environ.get("HF_TOKEN", "Hi")}]}
+body = {"messages": [{"role": "system", "content": text}, {"role": "user", "content": "Hi"}]}
 assert "HF_TOKEN" not in os.environ
 urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode())
 """

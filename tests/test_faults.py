@@ -93,8 +93,8 @@ def test_100_rounds_of_kill_9_under_load_lose_and_double_nothing(serve):
                     os.kill(child, signal.SIGKILL)
         for finished in clients:
             finished.result()
-        until(lambda: not any(map(is_running, processes)) or not round_ % 2)
         if round_ % 2:
+            until(lambda: not any(map(is_running, processes)))
             daemon.start()
     daemon.stop()
     recorded = [(int(r["tags"]["n"]), r["outcome"]) for r in daemon.json("requests", "--limit", 0) if r["tags"]]

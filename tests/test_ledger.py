@@ -141,8 +141,10 @@ def test_importing_twice_is_the_same_as_once_and_sets_no_reference(traffic, tmp_
 
     with closing(sqlite3.connect(database := tmp_path / "open code?.db")) as source, source:
         source.executescript(
-            "CREATE TABLE session (id, parent_id, version); CREATE TABLE message (id TEXT, session_id, time_created, data);"
-            "INSERT INTO session VALUES ('s', NULL, '1.2'), ('child', 's', '1.2'); INSERT INTO message VALUES (9, 's', 9, '{')"
+            "CREATE TABLE session (id, parent_id, version);"
+            "CREATE TABLE message (id TEXT, session_id, time_created, data);"
+            "INSERT INTO session VALUES ('s', NULL, '1.2'), ('child', 's', '1.2');"
+            "INSERT INTO message VALUES (9, 's', 9, '{')"
         )
         rows = [
             message(0, "s", role="user"),

@@ -27,8 +27,37 @@ from tests.support import shapes
 
 FRAGMENTS = [b'{"role"', b'"tools"', b"\\n#", b"\xff\x00", b"x" * 800, b"y" * 3000]
 raw_bodies = st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=20), max_size=30).map(b"".join)
-KEYS = "role content type text name tools function input output call_id tool_calls source namespace usage error".split()
-WORDS = "user system assistant developer tool text tool_use tool_result function function_call namespace image".split()
+KEYS = [
+    "role",
+    "content",
+    "type",
+    "text",
+    "name",
+    "tools",
+    "function",
+    "input",
+    "output",
+    "call_id",
+    "tool_calls",
+    "source",
+    "namespace",
+    "usage",
+    "error",
+]
+WORDS = [
+    "user",
+    "system",
+    "assistant",
+    "developer",
+    "tool",
+    "text",
+    "tool_use",
+    "tool_result",
+    "function",
+    "function_call",
+    "namespace",
+    "image",
+]
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=8) | st.sampled_from(WORDS),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=4),

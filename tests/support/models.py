@@ -31,9 +31,11 @@ def model(kind="hybrid", **options):
 
 
 def write(path, kind, *, width=128, layers=4, seed=0, context=262144, temperature=None, template=TEMPLATE, scale=0.1):
-    hybrid, heads, random = kind == "hybrid", width // HEAD, np.random.default_rng(seed)
+    """`kind` is attention, hybrid, or headless: the hybrid without its MTP head."""
+    hybrid, mtp = kind != "attention", kind == "hybrid"
+    heads, random = width // HEAD, np.random.default_rng(seed)
     kv_heads, writer = max(1, heads // 4), gguf.GGUFWriter(None, "qwen35" if hybrid else "llama")
-    writer.add_block_count(layers + hybrid)
+    writer.add_block_count(layers + mtp)
     writer.add_context_length(context)
     writer.add_embedding_length(width)
     writer.add_feed_forward_length(3 * width)
@@ -45,8 +47,9 @@ def write(path, kind, *, width=128, layers=4, seed=0, context=262144, temperatur
     writer.add_layer_norm_rms_eps(1e-6)
     if temperature is not None:
         writer.add_sampling_temp(temperature)
-    if hybrid:
+    if mtp:
         writer.add_nextn_predict_layers(1)
+    if hybrid:
         writer.add_rope_dimension_count(16)
         writer.add_rope_dimension_sections([3, 3, 2, 0])
         writer.add_ssm_conv_kernel(4)
@@ -82,7 +85,7 @@ def write(path, kind, *, width=128, layers=4, seed=0, context=262144, temperatur
         return {f"blk.{number}.{name}": values for name, values in tensors.items()}
 
     ends = {"token_embd": dense(vocabulary, gain=width**0.5), "output": dense(vocabulary, gain=4)}
-    for number in range(layers + hybrid):
+    for number in range(layers + mtp):
         for name, values in block(number).items():
             starter.add_tensor(writer, f"{name}.weight", values)
     for name, values in (ends | {"output_norm": np.ones(width)}).items():

@@ -6,10 +6,49 @@ import random
 import uuid
 from dataclasses import dataclass, field
 
-_WORDS = (
-    "the a file test line code name value change read write check run keep small clear first last each when before "
-    "after with from into task user tool error result plan step path list note short long simple safe new old"
-).split()
+_WORDS = [
+    "the",
+    "a",
+    "file",
+    "test",
+    "line",
+    "code",
+    "name",
+    "value",
+    "change",
+    "read",
+    "write",
+    "check",
+    "run",
+    "keep",
+    "small",
+    "clear",
+    "first",
+    "last",
+    "each",
+    "when",
+    "before",
+    "after",
+    "with",
+    "from",
+    "into",
+    "task",
+    "user",
+    "tool",
+    "error",
+    "result",
+    "plan",
+    "step",
+    "path",
+    "list",
+    "note",
+    "short",
+    "long",
+    "simple",
+    "safe",
+    "new",
+    "old",
+]
 
 
 @functools.cache

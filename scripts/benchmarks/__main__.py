@@ -1,0 +1,24 @@
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+from scripts.benchmarks import against_peers, of_served
+
+CASES = {case.__name__.replace("_", "-"): case for case in (*against_peers.CASES, *of_served.CASES)}
+
+parser = argparse.ArgumentParser(
+    prog="scripts/bench",
+    formatter_class=argparse.RawDescriptionHelpFormatter,
+    epilog="\n".join(f"{name:<14} {case.__doc__}" for name, case in CASES.items()),
+)
+parser.add_argument("cases", nargs="+", choices=[*CASES, "all"], metavar="CASE", help="those below, or all")
+parser.add_argument("--ollama", default=shutil.which("ollama"), help="the ollama program (default: the one on PATH)")
+parser.add_argument("--size", metavar="WIDTHxLAYERS", help="of the models, in place of each case's; 3072x32 for a GPU")
+parser.add_argument("--rounds", type=int, help="in place of each case's")
+options = parser.parse_args()
+
+for name in CASES if "all" in options.cases else options.cases:
+    print(f"\n## {name}: {CASES[name].__doc__}", flush=True)
+    with tempfile.TemporaryDirectory(prefix="served-bench-") as scratch:
+        CASES[name](Path(scratch), options)

@@ -1,0 +1,191 @@
+"""served beside its peers."""
+
+import itertools
+import statistics
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+from scripts.benchmarks.peers import EVERYONE, Bare, Served, started
+from tests.support import models
+from tests.support.shapes import CLIENTS, FULL_SIZE, Run, prose
+
+
+def pair(options, default):
+    width, layers = map(int, (options.size or default).split("x"))
+    print(f"Random-weight models, {width} wide with {layers} layers.")
+    options.headless = lambda: models.model("headless", width=width, layers=layers)
+    return {kind: models.model(kind, width=width, layers=layers) for kind in ("attention", "hybrid")}
+
+
+def a_run(client, model, number):
+    own = {"directory": f"/work/{model}-{client}-{number}", "task": prose(60, f"task {number}")}
+    return Run(client, model=model, files={"./AGENTS.md": prose(100, f"project {number}")}, **own, **FULL_SIZE[client])
+
+
+def asking(run, tokens):
+    return run.request(temperature=0, **{"max_output_tokens" if run.client == "codex" else "max_tokens": tokens})
+
+
+def report(label, seconds):
+    medians = {name: statistics.median(values) for name, values in seconds.items()}
+    best = min((name for name in medians if name != "served"), key=medians.get)
+    listed = ", ".join(f"{name} {value:.2f} s" for name, value in medians.items())
+    print(f"{label}: {medians[best] / medians['served']:.2f}x against {best} ({listed})", flush=True)
+
+
+def swap(directory, options):
+    """First token after a swap or a restart, for an OpenCode-shaped run in a new directory."""
+    files, seconds = pair(options, "512x12"), defaultdict(lambda: defaultdict(list))
+    with started(EVERYONE, directory, files, options) as peers:
+        events = ["first sight", *["swap", "restart"] * (options.rounds or 1)]
+        for (number, event), model, peer in itertools.product(enumerate(events), files, peers):
+            if event == "restart":
+                peer.stop()
+            result = peer.ask(asking(a_run("opencode", model, number), 4), from_stopped=event == "restart")
+            seconds[f"{event}, {model}"][peer.name].append(result.first_token_seconds)
+            print(
+                f"  {event}, {model}, {peer.name}: {result.first_token_seconds:.2f} s, {result.reply.counts}",
+                flush=True,
+            )
+    for label, by_peer in seconds.items():
+        report(label, by_peer)
+
+
+def new_directory(directory, options):
+    """First token of a Claude Code-shaped run in a new directory, on a warm hybrid, from the third run on."""
+    files, seconds = {"hybrid": pair(options, "512x12")["hybrid"]}, defaultdict(list)
+    with started((Served, Bare), directory, files, options) as peers:
+        for number, peer in itertools.product(range(2 + (options.rounds or 2)), peers):
+            result = peer.ask(asking(a_run("claude-code", "hybrid", number), 4))
+            print(
+                f"  run {number + 1}, {peer.name}: {result.first_token_seconds:.2f} s, {result.reply.counts}",
+                flush=True,
+            )
+            seconds[peer.name] += [result.first_token_seconds] * (number >= 2)
+    report("first token", seconds)
+
+
+def replay(directory, options):
+    """A benchmark from empty caches: 2 models alternating, 4 client shapes, 4 tasks, 6 turns of 64 tokens."""
+    files, seconds, prefill, cached = pair(options, "256x4"), Counter(), Counter(), Counter()
+    with started(EVERYONE, directory, files, options) as peers:
+        for task, client, model, peer in itertools.product(range(options.rounds or 4), CLIENTS, files, peers):
+            run = a_run(client, model, task)
+            for turn in range(6):
+                result = peer.ask(asking(run, 64))
+                run.turn(prose(150, f"result {task} {turn}"), result.text, f"call{turn}")
+                seconds[peer.name] += result.seconds
+                prefill[peer.name, "first" if turn == 0 else "later"] += result.first_token_seconds
+                cached[peer.name] += result.reply.counts.cached_tokens or 0
+    for name, total in seconds.items():
+        first, later = prefill[name, "first"], prefill[name, "later"]
+        print(
+            f"  {name}: to first tokens {first:.0f} s in first requests and {later:.0f} s in turns, "
+            f"then {total - first - later:.0f} s; {cached[name]:,} cached"
+        )
+    report("wall time", {name: [total] for name, total in seconds.items()})
+
+
+def _scenarios(model):
+    """Each is a name, and the order in which some runs send their next request."""
+
+    def runs(client, count, **same):
+        return [
+            Run(**vars(a_run(client, model, number)) | {"tools": 4, "base_tokens": 900, "tool_tokens": 150} | same)
+            for number in range(count)
+        ]
+
+    for client in CLIENTS:
+        yield f"{client}, new directories", [run for run in runs(client, 3) for _ in range(2)]
+        yield (
+            f"{client}, one directory",
+            [run for run in runs(client, 3, directory="/work/same", files={}) for _ in range(2)],
+        )
+        yield f"{client}, parallel runs", runs(client, 3, home="/parallel") * 3
+        parent, child = runs(client, 2, directory="/work/parent")
+        child.tools, child.base_tokens = 2, 400
+        yield f"{client}, sub-agent", [parent, parent, child, child, parent, child, parent]
+
+
+def cache(directory, options):
+    """Cached tokens of every request, against stock llama-server, with one slot and with two."""
+    files, worse, totals = pair(options, "128x4"), [], Counter()
+    for model, slots in itertools.product(files, (1, 2)):
+        (scratch := directory / f"{model}-{slots}").mkdir()
+        with started((Served, Bare), scratch, {model: files[model]}, options, slots) as peers:
+            for name, sequence in _scenarios(model):
+                for step, run in enumerate(sequence):
+                    ours, stock = (peer.ask(asking(run, 8)) for peer in peers)
+                    run.turn(prose(150, step), stock.text)
+                    ours, stock = ours.reply.counts.cached_tokens, stock.reply.counts.cached_tokens
+                    totals.update(requests=1, served=ours, stock=stock)
+                    worse += [f"  {model}, {slots} slots, {name}, request {step + 1}: {ours} against {stock}"] * (
+                        ours < stock
+                    )
+    print(
+        "\n".join(
+            [
+                *worse,
+                f"{len(worse)} of {totals['requests']} requests had fewer. "
+                f"In all: {totals['served']:,} against {totals['stock']:,}.",
+            ]
+        )
+    )
+
+
+def decode(directory, options):
+    """Decode rate as the client sees it, with 1 and 4 streams."""
+    files = pair(options, "512x12")
+    for model, streams in itertools.product(files, (1, 4)):
+        (scratch := directory / f"{model}-{streams}").mkdir()
+        rates = defaultdict(list)
+        with (
+            started((Served, Bare), scratch, {model: files[model]}, options, streams) as peers,
+            ThreadPoolExecutor(4) as pool,
+        ):
+            for peer in peers:
+                peer.select(model)
+            for number in range(options.rounds or 8):
+                body = {"model": model, "max_tokens": 256, "ignore_eos": True, "temperature": 0}
+                requests = [
+                    (
+                        "/v1/chat/completions",
+                        body | {"messages": [{"role": "user", "content": prose(9, f"{number} {n}")}]},
+                        {},
+                    )
+                    for n in range(streams)
+                ]
+                for peer in peers[:: 1 if number % 2 else -1]:
+                    rates[peer.name].append(
+                        sum(255 / (r.seconds - r.first_token_seconds) for r in pool.map(peer.ask, requests))
+                    )
+                    time.sleep(0.4)  # served's analysis must not run in the other's turn
+        ratios = [ours / bare for ours, bare in zip(rates[Served.name], rates[Bare.name], strict=True)]
+        print(
+            f"{model}, {streams} streams: {statistics.median(ratios):.3f}x bare "
+            f"(from {min(ratios):.2f} to {max(ratios):.2f}; bare {statistics.median(rates[Bare.name]):.0f} tokens/s)",
+            flush=True,
+        )
+
+
+def overhead(directory, options):
+    """First token of a fully cached 130 KB request."""
+    for model, path in pair(options, "256x4").items():
+        (scratch := directory / model).mkdir()
+        run, milliseconds = Run(model=model, base_tokens=12000, tools=24, tool_tokens=500), defaultdict(list)
+        with started((Served, Bare), scratch, {model: path}, options) as peers:
+            for number in range(-3, options.rounds or 200):
+                for peer in peers[:: 1 if number % 2 else -1]:
+                    milliseconds[peer.name] += [1000 * peer.ask(asking(run, 1)).first_token_seconds] * (number >= 0)
+            size = peers[0].daemon.requests()[-1]["body_bytes"]
+        ours, bare = (statistics.quantiles(milliseconds[name], n=100) for name in (Served.name, Bare.name))
+        print(
+            f"{model}, {size / 1000:.0f} KB: {ours[49] / bare[49]:.3f}x bare "
+            f"({ours[49]:.1f} against {bare[49]:.1f} ms, "
+            f"{ours[49] - bare[49]:+.1f} ms); p99 {ours[98]:.1f} against {bare[98]:.1f} ms",
+            flush=True,
+        )
+
+
+CASES = (swap, new_directory, replay, cache, decode, overhead)
