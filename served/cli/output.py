@@ -11,7 +11,7 @@ from served.logs import printable
 
 
 def say(text: str = "", **style: Any) -> None:
-    click.secho(printable(text), **style)
+    click.echo(click.style(printable(text), **style) if any(style.values()) else printable(text))
 
 
 def print_json(value: Any) -> None:
