@@ -45,7 +45,6 @@ Companion = Callable[["Daemon"], Awaitable[None]]
 
 def checked(config: Config, facts: FileFacts) -> Config:
     """Refuses what could never be served. Reads headers, and hashes nothing."""
-    check_exposure(config)
     if not config.models:
         raise ServedError('the config has no models. Add [models.NAME] with path = "model.gguf".')
     for model in config.models.values():
@@ -105,6 +104,7 @@ class Daemon:
         self._server = Server(application(self._gateway, client_routes(self._gateway, local), admin, self._status))
         self._jobs = Jobs()
         self._stop, self._tasks = asyncio.Event(), set[asyncio.Future[None]]()
+        self._reloading = asyncio.Lock()
         self._checked_at, self._logged_head, self._config_is_good = 0.0, "", True
 
     async def serve(self, companion: Companion) -> None:
@@ -143,8 +143,13 @@ class Daemon:
                 len(self._gateway.working),
                 self.config.drain_seconds,
             )
-        await asyncio.wait([serving], timeout=self.config.drain_seconds if self._gateway.working else 1)
+        await asyncio.wait(
+            [serving],
+            timeout=self.config.drain_seconds if self._gateway.working or self._gateway.intake.held_bytes else 1,
+        )
         self._gateway.interrupt()
+        await asyncio.wait([serving], timeout=2)
+        self._server.drop_connections()
         await asyncio.wait([serving], timeout=2)
         self._facts.stopping.set()
         await self._pool.close()
@@ -178,7 +183,9 @@ class Daemon:
     def _schedule(self) -> None:
         if not self._stop.is_set():
             every = self.config.alarm.every_seconds
-            self._jobs.schedule({self.check: every, self._deliver: 1, self._tend: 60, self._kill_hung: 60})
+            self._jobs.schedule(
+                {self.check: every, self._deliver: 1, self._tend: 60, self._kill_hung: 60, self._recorder.try_again: 2}
+            )
 
     async def check(self) -> None:
         await self._analyst.catch_up(self.config.alarm)
@@ -188,7 +195,7 @@ class Daemon:
         await self._notifier.deliver(self.config.alarm.webhook, (self.config.public_url or self.url).rstrip("/"))
 
     async def _tend(self) -> None:
-        self._keeper.snapshots.keep_reserve()
+        self._keeper.snapshots.trim()
         if (head := await self._recorder.head()) != self._logged_head:
             log.info("Ledger head: %s", head)
             self._logged_head = head
@@ -212,32 +219,32 @@ class Daemon:
                 self._schedule()
 
     async def _reload(self) -> None:
-        systemd.notify(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
-        try:
-            config = await asyncio.to_thread(lambda: checked(self._read_config(), self._facts))
-            for key in ("listen", "state_dir"):
-                if getattr(config, key) != getattr(self.config, key):
-                    raise ServedError(f"{key} changes only with a restart.")
-        except ServedError as error:
-            self._config_is_good = False
-            log.error("The config was not reloaded, and the old one still runs: %s", error)
-        else:
-            self.config, self._config_is_good = config, True
-            self._keeper.snapshots.limit_bytes = int(config.snapshot_gb * 1e9)
-            self._pool.reconfigure(config)
-            self._schedule()
-            self._background(self._get_ready())
-            log.info("Reloaded the config.")
-        systemd.notify(READY=1)
+        async with self._reloading:
+            systemd.notify(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
+            try:
+                config = await asyncio.to_thread(lambda: checked(self._read_config(), self._facts))
+                check_exposure(config)
+                for key in ("listen", "state_dir"):
+                    if getattr(config, key) != getattr(self.config, key):
+                        raise ServedError(f"{key} changes only with a restart.")
+            except Exception as error:
+                self._config_is_good = False
+                log.error("The config was not reloaded, and the old one still runs: %s", error)
+            else:
+                self.config, self._config_is_good = config, True
+                self._keeper.snapshots.limit_bytes = int(config.snapshot_gb * 1e9)
+                self._pool.reconfigure(config)
+                self._schedule()
+                self._background(self._get_ready())
+                log.info("Reloaded the config.")
+            systemd.notify(READY=1)
 
     async def _models(self) -> list[Json]:
         statuses = model_statuses(self.config, self._pool)
         return await asyncio.to_thread(lambda: [describe_model(status, self._facts) for status in statuses])
 
     async def _status(self) -> Status:
-        if self._analyst.behind_since:  # so that a scrape just after a request counts it
-            with contextlib.suppress(TimeoutError, ServedError):
-                await asyncio.wait_for(self._analyst.catch_up(), 1)
+        await self._analyst.wait_briefly()
         behind = self._analyst.behind_since
         gauges = {
             "served_recording": ("1 while requests can be recorded.", not self._recorder.problem),

@@ -175,7 +175,8 @@ def test_a_locked_ledger_refuses_inference_until_it_is_free(serve):
         assert {(answer.status, "holding a lock" in answer.json["error"]["message"]) for answer in answers} == {
             (503, True)
         }
-    until(lambda: daemon.chat().status == 200)
+    until(lambda: daemon.call("/health").status == 200)
+    assert daemon.chat().status == 200
     assert [request["outcome"] for request in daemon.requests()] == ["ok", "ok"]
 
 
@@ -251,6 +252,7 @@ def test_bodies_past_the_limits_are_refused_under_a_memory_cap(serve):
         "too deep": b'{"a":' * 500_000,
         "many strings": b'["' + b'","' * 9_000_000,
     }
+    bodies["many escapes"] = b'{"a":"' + b"\\" * 30_000_000
     for name, raw in bodies.items():
         started = time.monotonic()
         assert daemon.call(CHAT, raw).status in (400, 413)

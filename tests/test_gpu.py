@@ -32,7 +32,7 @@ def test_auto_means_cuda_with_every_layer_and_mtp_drafts_there(serve):
         all_gpus()[0].name,
         all_gpus()[0].driver,
     )
-    assert condition["gpu_layers"] >= 5
+    assert condition["gpu_layers"] is None
     assert record["draft_accepted"] > 0
     assert daemon.metric("served_gpu_memory_used_bytes") > 0
     assert daemon.metric("served_collector_success", collector="gpu") == 1

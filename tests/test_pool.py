@@ -4,7 +4,9 @@ import hashlib
 import os
 import shutil
 import signal
+import socket
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -98,7 +100,6 @@ def test_a_crash_loop_backs_off(scripted):
     for _ in range(3):
         assert b"SIGABRT" in daemon.call(CHAT, streamed()).raw
     write_script(daemon.directory, {})
-    assert daemon.model("m")["state"] in ("stopping", "unloaded")
     with closing(daemon.send(CHAT, streamed())):
         until(lambda: daemon.model("m")["state"] == "backing off")
     waits = [b["time"] - a["time"] for a, b in pairwise(journal(daemon)) if b["event"] == "start"]
@@ -266,3 +267,55 @@ def test_a_title_that_names_another_model_swaps_and_alarms_unless_it_is_rerouted
     daemon.reload()
     assert [one_run(), one_run()] == [0, 0]
     assert daemon.json("check") == []
+
+
+def test_a_crash_does_not_show_one_client_what_another_sent(serve):
+    daemon = serve()
+    daemon.chat(grammar="root ::= (\n# PRIVATE cannot share: error, out of memory")
+    with closing(daemon.send(CHAT, streamed())) as connection:
+        response = connection.getresponse()
+        os.kill(daemon.engines()[0], signal.SIGKILL)
+        assert b'm: the engine was killed by SIGKILL."' in response.read()
+    assert "PRIVATE" not in daemon.requests()[-1]["error"]
+
+
+def test_two_busy_models_cannot_take_turns_to_keep_a_third_waiting(scripted):
+    daemon = scripted({"steps": [{"delay": 0.4}]}, {name: hosted(slots=2) for name in "abc"}, max_loaded=2)
+    done = threading.Event()
+
+    def keep_busy(name):
+        while not done.is_set():
+            daemon.chat(model=name)
+
+    with ThreadPoolExecutor(4) as pool:
+        try:
+            for name in "abab":
+                before = len(journal(daemon, "request"))
+                pool.submit(keep_busy, name)
+                until(lambda before=before: len(journal(daemon, "request")) > before)
+                time.sleep(0.1)
+            assert daemon.call(CHAT, streamed(model="c"), timeout=30).status == 200
+        finally:
+            done.set()
+
+
+def test_callers_that_leave_cause_no_swap_and_a_cut_upload_is_cancelled(scripted):
+    daemon = scripted({"steps": [{"pause": 600}]}, {"m": hosted(), "b": hosted()})
+    with closing(daemon.send(CHAT, streamed())) as busy:
+        busy.getresponse()
+        with closing(daemon.send("/props?model=b", None)):
+            until(lambda: daemon.model("b")["queued"])
+        until(lambda: not daemon.model("b")["queued"])
+    daemon.send(CHAT, b"{", {"content-length": "100"}).close()
+    until(lambda: outcomes(daemon) == ["cancelled", "cancelled"])
+    assert [entry["model"] for entry in journal(daemon, "start")] == ["m"]
+
+
+def test_a_stop_does_not_wait_for_a_download_or_a_stalled_upload(serve):
+    with socket.create_server(("127.0.0.1", 0)) as silent_hub:
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}", "HF_HUB_OFFLINE": "0"}
+        daemon = serve({"m": {"hf": "owner/repo:m.gguf", "device": "cpu"}}, env=hub, drain_seconds=0.2)
+        with closing(silent_hub.accept()[0]), closing(daemon.send(CHAT, b"{", {"content-length": "100"})):
+            daemon.call("/health")
+            daemon.stop()
+    assert [request["outcome"] for request in daemon.json("requests")] == ["cancelled"]

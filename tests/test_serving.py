@@ -264,3 +264,18 @@ def test_counting_tokens_agrees_with_the_request_and_adds_to_no_total(shared):
     before = shared.metric("served_prompt_tokens_total")
     assert shared.call("/v1/messages/count_tokens", body).json["input_tokens"] == record["prompt_tokens"]
     assert shared.metric("served_prompt_tokens_total") == before
+
+
+@pytest.mark.parametrize(
+    ("path", "limits"),
+    [
+        ("/v1/chat/completions", {"max_tokens": 6, "extra_params": {"max_tokens": 1}}),
+        ("/v1/messages", {"max_tokens": 6, "n_predict": 1}),
+        ("/v1/responses", {"max_output_tokens": 1, "extra_params": {"max_tokens": 6}, "input": "Go."}),
+    ],
+)
+def test_the_recorded_output_limit_is_the_one_that_the_engine_kept_to(shared, path, limits):
+    record = shared.record(
+        shared.call(path, {"messages": [{"role": "user", "content": "Go."}], "temperature": 0} | limits)
+    )
+    assert record["output_limit"] == record["output_tokens"] == 6

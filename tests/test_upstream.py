@@ -1,6 +1,8 @@
 """The audit in front of another server."""
 
 import json
+import socket
+from contextlib import closing
 
 import pytest
 
@@ -57,3 +59,12 @@ def test_a_key_that_is_not_set_stops_the_start_and_is_not_printed(tmp_path, writ
     daemon = Daemon(tmp_path, {"m": {"upstream": "http://127.0.0.1:1", "upstream_key": written}})
     said = run_served("serve", "-c", daemon.config, expect=2).stderr.decode()
     assert ("upstream_key names no credential" in said, written in said) == (True, False)
+
+
+def test_an_upstream_that_stays_connected_after_its_last_event_does_not_hold_the_reply(serve):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        daemon = serve({"m": {"upstream": f"http://127.0.0.1:{listener.getsockname()[1]}"}})
+        with closing(daemon.send(*Run().request(stream=True))) as client, closing(listener.accept()[0]) as upstream:
+            events = APIS["chat"].encode_stream(APIS["chat"].canned("m", Counts(3), "Done.", None)[1])
+            upstream.sendall(b"HTTP/1.1 200 OK\r\n\r\n" + events)
+            assert client.getresponse().read() == events

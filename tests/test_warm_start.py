@@ -153,5 +153,5 @@ def test_the_least_recently_used_go_first_and_the_ledger_keeps_its_room(tmp_path
     assert sorted(file.name for file in store.directory.iterdir()) == ["a", "a.json", "c", "c.json"]
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=snapshots.LEDGER_RESERVE_BYTES - 1000))
     assert not store.make_room("key", 10)
-    store.keep_reserve()
+    store.trim()
     assert list(store.directory.iterdir()) == []

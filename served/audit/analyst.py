@@ -15,7 +15,7 @@ from served.errors import ServedError
 from served.ledger.store import Ledger
 
 log = logging.getLogger(__name__)
-_GATHER_SECONDS = 0.25
+_GATHER_SECONDS, _STUCK_SECONDS = 0.25, 300
 
 
 class Analyst:
@@ -37,6 +37,13 @@ class Analyst:
         order = asyncio.create_task(self._order(alarm))  # a caller that leaves must not leave an answer unread
         order.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.shield(order)
+
+    async def wait_briefly(self) -> None:
+        """Up to a second, so that a scrape just after a request counts it."""
+        for _ in range(100):
+            if not self.behind_since:
+                return
+            await asyncio.sleep(0.01)
 
     async def close(self) -> None:
         self._following.cancel()
@@ -68,7 +75,7 @@ class Analyst:
                     self.behind_since = started if self._wanted.is_set() else None
                     return
                 self._worker = None
-                self._crashed_at = [*self._crashed_at[-1:], await asyncio.to_thread(self._next_seq)]
+                self._crashed_at = [*self._crashed_at[-1:], (await asyncio.to_thread(self._cursors))[0] + 1]
             raise ServedError("the analysis process stopped. See the daemon's log.")
 
     async def _ask(self, alarm: AlarmConfig | None) -> bytes:
@@ -83,8 +90,14 @@ class Analyst:
         assert self._worker.stdout
         with contextlib.suppress(ConnectionError, RuntimeError):  # it has just died, which the read will show
             self._worker.stdin.write(msgspec.json.encode(alarm) + b"\n")
-        return await self._worker.stdout.readline()
+        seen = None
+        while True:
+            with contextlib.suppress(TimeoutError):
+                return await asyncio.wait_for(self._worker.stdout.readline(), _STUCK_SECONDS)
+            if seen == (seen := await asyncio.to_thread(self._cursors)):
+                log.error("The analysis has not moved for %d s. Starting it again.", _STUCK_SECONDS)
+                self._worker.kill()
 
-    def _next_seq(self) -> int:
+    def _cursors(self) -> tuple[int, int]:
         with Ledger(self._state_dir) as ledger:
-            return ledger.cursor_at("analysis") + 1
+            return ledger.cursor_at("analysis"), ledger.cursor_at("watch")

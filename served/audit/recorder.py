@@ -1,6 +1,7 @@
 """Writes facts for the gateway, in order, on a thread of its own."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -53,8 +54,13 @@ class Recorder:
         return await self._submit(lambda: facts.append(self._ledger, launch), durable=False)
 
     async def head(self) -> str:
-        """Also writes what could not be written before."""
         return await self._submit(lambda: facts.head_text(self._ledger), durable=False)
+
+    async def try_again(self) -> None:
+        """Finds out whether writing works again, without waiting for a request."""
+        if self.problem:
+            with contextlib.suppress(LedgerError):
+                await self._submit(lambda: self._ledger.move_cursor("tried", time.time_ns()), durable=True)
 
     async def close(self) -> None:
         try:

@@ -32,6 +32,7 @@ MANAGED_FLAGS = {
         "embeddings": "--embedding --embeddings",
         "idle_unload_seconds": "--sleep-idle-seconds",
         "": "--host --port -a --alias --api-key --api-key-file --api-prefix --no-slots --slot-save-path --media-path "
+        "-v --verbose --log-verbose --log-prefix "
         "--log-disable --log-jsonl --log-colors -lv --verbosity --log-verbosity --spec-synth-len --spec-synth-rates",
     }.items()
     for flag in flags.split()

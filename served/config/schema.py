@@ -97,5 +97,10 @@ class Config(Struct, frozen=True):
     def state_path(self) -> Path:
         return Path(self.state_dir)
 
+    @property
+    def only_model(self) -> ModelConfig | None:
+        """Where there is just one, any name reaches it."""
+        return next(iter(self.models.values())) if len(self.models) == 1 else None
+
     def model_named(self, name: str | None) -> ModelConfig | None:
         return self.models.get(name or "") or next((m for m in self.models.values() if name in m.aliases), None)

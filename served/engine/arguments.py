@@ -29,7 +29,7 @@ def model_arguments(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu]) -
         arguments += ["--spec-type", weights.speculation, "--spec-draft-n-max", str(model.draft_tokens)]
         if model.draft:
             arguments += ["--spec-draft-device", devices, "--spec-draft-ngl", "all" if gpus else "0"]
-    if model.embeddings or weights.header.is_embedding:
+    if weights.embeds:
         batch = str(min(weights.context, 8192))  # an input has to fit in one batch
         arguments += ["--embeddings", "--batch-size", batch, "--ubatch-size", batch]
         arguments += [] if weights.header.is_embedding else ["--pooling", "mean"]

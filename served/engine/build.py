@@ -66,7 +66,7 @@ def build_engine(gpus: Sequence[Gpu], stopping: threading.Event, source: Path | 
     """The directory appears only when the build is whole."""
     target = build_dir(gpus)
     target.parent.mkdir(parents=True, exist_ok=True)
-    with paths.locked(target.parent):
+    with paths.locked(target.parent) as lock:
         if (target / SERVER).exists():
             return target / SERVER
         if problem := missing_tools(gpus):
@@ -77,7 +77,7 @@ def build_engine(gpus: Sequence[Gpu], stopping: threading.Event, source: Path | 
         duration = "10 to 60 minutes" if gpus else "about 8 minutes on 2 cores"
         log.info("Compiling the engine into %s. This takes %s, once. Log: %s", target, duration, log_path)
         try:
-            _run(pip_command(gpus, partial / "root", source), partial / "tmp", log_path, stopping)
+            _run(pip_command(gpus, partial / "root", source), partial / "tmp", log_path, stopping, lock)
             (partial / "root").rename(target)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -98,11 +98,14 @@ def pip_command(gpus: Sequence[Gpu], root: Path, source: Path | None) -> list[st
     ]
 
 
-def _run(command: list[str], scratch: Path, log_path: Path, stopping: threading.Event) -> None:
+def _run(command: list[str], scratch: Path, log_path: Path, stopping: threading.Event, lock: int) -> None:
     started = reported = time.monotonic()
     environment = {"CMAKE_BUILD_PARALLEL_LEVEL": str(os.cpu_count())} | os.environ | {"TMPDIR": str(scratch)}
     with log_path.open("wb") as output:
-        pip = subprocess.Popen(command, stdout=output, stderr=output, env=environment, start_new_session=True)
+        # It shares the lock, so that a build which outlives a killed daemon is waited for.
+        pip = subprocess.Popen(
+            command, stdout=output, stderr=output, env=environment, start_new_session=True, pass_fds=[lock]
+        )
     try:
         while pip.poll() is None:
             if stopping.wait(0.2):

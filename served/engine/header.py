@@ -25,7 +25,6 @@ class Header(msgspec.Struct, frozen=True):
     is_embedding: bool
     checkpointed: bool  # recurrent or sliding-window state, which resumes only where a checkpoint was made
     split_count: int
-    split_index: int
     sampler: dict[str, Any]
     vocabulary_sha256: str
 
@@ -103,7 +102,6 @@ def _parse(cursor: _Cursor) -> tuple[Header, int]:
         "is_embedding": bool(values.get(f"{architecture}.pooling_type")),
         "checkpointed": any(mark in key for key in values for mark in _CHECKPOINTED),
         "split_count": shards,
-        "split_index": values.get("split.no", 0),
         "sampler": {k.removeprefix("general.sampling."): v for k, v in values.items() if "general.sampling." in k},
         "vocabulary_sha256": vocabulary.hexdigest(),
     }

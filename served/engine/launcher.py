@@ -99,6 +99,7 @@ class Launcher:
                 raise ServedError(f"the engine was not ready in {seconds:g} s. Raise load_timeout_seconds.") from None
             except EngineCallError as error:
                 reason = await process.how_it_ended() or f"the engine failed its first request: {error}"
+                reason = f"{reason} {process.log.last_words()}".strip()
                 about_mtp = plan.weights.speculation == "draft-mtp" and "mtp" in process.log.last_words().lower()
                 raise (_NotDraftingError if about_mtp and not process.log.out_of_memory else ServedError)(
                     reason
@@ -112,8 +113,10 @@ class Launcher:
         props = await process.call("/props")
         checks.check_settings(model, weights, props)
         mtp, drafts, readable = weights.speculation == "draft-mtp", False, False
-        if not (model.embeddings or weights.header.is_embedding):
+        if not weights.embeds:
             drafts, readable = await checks.try_generating(process, model.slots, drafting=mtp)
+            if not readable:
+                log.warning("%s: this engine's log has no timings, so some draft counts will be null.", model.name)
         if mtp and not drafts:
             raise _NotDraftingError(f"the engine is not drafting. {process.log.last_words()}".strip())
         if weights.speculation and not (await process.call("/slots"))[0]["speculative"]:
@@ -136,7 +139,7 @@ class Launcher:
             else None,
             device="cuda" if plan.gpus else "cpu",
             gpus=tuple(gpu.name for gpu in plan.gpus),
-            gpu_layers=process.log.offloaded[0][0] if plan.gpus and process.log.offloaded else None,
+            gpu_layers=model.gpu_layers if plan.gpus else None,
             driver=plan.gpus[0].driver if plan.gpus else None,
             context=settings["n_ctx"],
             slots=model.slots,
@@ -152,5 +155,4 @@ class Launcher:
         engine = Engine(plan, process, condition, readable)
         if engine.files_changed():
             raise ServedError("the weights changed while they were loading. Let the copy finish, and try again.")
-        process.log.clear_problems()
         return engine

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import time
 from collections import deque
 from dataclasses import dataclass
 
@@ -11,7 +12,10 @@ _TIMING = re.compile(r"(prompt )?eval time = +([\d.]+) ms / +(\d+) tokens")
 _DRAFT = re.compile(r"draft acceptance = \S+ \( *(\d+) accepted / +(\d+) generated")
 _OFFLOADED = re.compile(r"offloaded (\d+)/(\d+) layers")
 _PROBLEM = re.compile(r"error|fail|invalid|unknown|unable|cannot|not supported|assert|abort", re.IGNORECASE)
-_OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|unable to allocate|bad_alloc", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(
+    r"(?:ggml_|llama_|alloc_|graph_|CUDA error|  what\(\)).{0,200}"
+    r"(?:out of memory|(?:failed|unable) to allocate|bad_alloc)"
+)
 
 
 @dataclass
@@ -29,8 +33,7 @@ class Report:
 class EngineLog:
     def __init__(self) -> None:
         self.offloaded: list[tuple[int, int]] = []
-        self.out_of_memory = False
-        self._problems: deque[str] = deque(maxlen=6)
+        self._problems: deque[tuple[float, str]] = deque(maxlen=32)
         self._open: dict[int, Report] = {}
         self._done: dict[int, Report] = {}
         self._reported = asyncio.Event()
@@ -45,10 +48,8 @@ class EngineLog:
             self._slot_line(int(match[1]), match[2])
         elif match := _OFFLOADED.search(line):
             self.offloaded.append((int(match[1]), int(match[2])))
-        # A line about a request can quote its text, which must not reach another client in an error.
-        elif _PROBLEM.search(line) and not re.search(r"got exception|task id|pars", line):
-            self._problems.append(line.strip()[:240])
-            self.out_of_memory |= bool(_OUT_OF_MEMORY.search(line))
+        elif _OUT_OF_MEMORY.match(line) or _PROBLEM.search(line):
+            self._problems.append((time.monotonic(), line[:240]))
 
     def _slot_line(self, slot: int, said: str) -> None:
         if said.startswith("processing task"):
@@ -79,9 +80,13 @@ class EngineLog:
                 return self._done.pop(slot)
         return None
 
-    def last_words(self) -> str:
-        return " | ".join(self._problems)
+    def _recent_problems(self) -> list[str]:
+        return [line for at, line in self._problems if time.monotonic() - at < 10]
 
-    def clear_problems(self) -> None:
-        self._problems.clear()
-        self.out_of_memory = False
+    @property
+    def out_of_memory(self) -> bool:
+        return any(map(_OUT_OF_MEMORY.match, self._recent_problems()))
+
+    def last_words(self) -> str:
+        """Once the engine has taken requests these can quote one, so they are then for the operator alone."""
+        return " | ".join(line.strip() for line in self._recent_problems()[-6:])

@@ -6,6 +6,7 @@ decision can race with another.
 
 import asyncio
 import contextlib
+import functools
 import logging
 import signal
 import time
@@ -81,8 +82,9 @@ class Pool:
 
     async def kill_hung(self, patience_seconds: float) -> None:
         """The engine lists its slots even in the middle of a batch, so silence means that it is stuck."""
-        for seat in [seat for seat in self.seats.values() if seat.state == "ready"]:
-            assert seat.engine
+        for seat in list(self.seats.values()):
+            if seat.state != "ready" or not seat.engine:
+                continue
             try:
                 with contextlib.suppress(EngineCallError):
                     await asyncio.wait_for(seat.engine.process.call("/slots"), patience_seconds)
@@ -110,14 +112,16 @@ class Pool:
                 # Whoever waited for a load is served by it; later arrivals queue behind the swap.
                 if seat not in claimed or waiter.since <= seat.ready_at:
                     self._try_grant(waiter, seat)
-            elif setback.load_error and time.monotonic() < setback.retry_at:
-                self._refuse(waiter, RequestError(424, setback.load_error, "model_load_failed"))
+            elif time.monotonic() < setback.retry_at:
+                if setback.load_error:
+                    self._refuse(waiter, RequestError(424, setback.load_error, "model_load_failed"))
             elif seat is None and len(self.seats) < self._config.max_loaded:
                 self._open_seat(model, waiter.swapped_out)
             elif all(other.name != waiter.name for other in claimed.values()):
                 others = (other for other in self.seats.values() if other not in claimed)
-                if victim := seat or min(others, key=_reluctance, default=None):
-                    claimed.setdefault(victim, waiter)
+                waiter.victim = seat or min(others, key=functools.partial(_reluctance, waiter), default=None)
+                if waiter.victim:
+                    claimed.setdefault(waiter.victim, waiter)
         for seat in self.seats.values():
             if seat.state == "ready" and not seat.leases and (seat.outdated or seat in claimed):
                 if not seat.outdated:
@@ -147,7 +151,6 @@ class Pool:
     async def _own(self, seat: Seat, replaced: str | None) -> None:
         name, engine = seat.model.name, None
         try:
-            await asyncio.sleep(max(0, self.setbacks[name].retry_at - time.monotonic()))
             started = time.monotonic()
             engine = await self._launcher.launch(seat.model, self._config.engine)
             seconds, reason = round(time.monotonic() - started, 3), self._left_for.get(name, "start")
@@ -186,8 +189,8 @@ class Pool:
             log.info("%s: unloading (%s)", name, seat.leaving_for)
             await self._before_unload(engine)
         else:
-            self.setbacks[name].add(None)
-            log.error("%s: %s", name, await engine.process.how_it_ended())
+            asyncio.get_running_loop().call_later(self.setbacks[name].add(None) + 0.01, self._dispatch)
+            log.error("%s: %s %s", name, await engine.process.how_it_ended(), engine.process.log.last_words())
 
     def _fail_load(self, seat: Seat, error: Exception) -> None:
         name = seat.model.name
@@ -199,8 +202,10 @@ class Pool:
             self.setbacks[name].add(f"{name}: {error}")
 
 
-def _reluctance(seat: Seat) -> tuple[bool, bool, bool, float]:
-    return seat.state != "stopping", not seat.outdated, seat.state == "loading" or seat.leases > 0, seat.used_at
+def _reluctance(waiter: Waiter, seat: Seat) -> tuple[bool | float, ...]:
+    """A waiter keeps to the busy seat that it chose, or two busy seats would take turns to refill."""
+    busy = seat.state == "loading" or seat.leases > 0
+    return seat.state != "stopping", not seat.outdated, busy, seat is not waiter.victim, seat.used_at
 
 
 def _summary(engine: Engine, seconds: float) -> str:

@@ -106,7 +106,7 @@ class Process:
                 "the engine ran out of memory. Lower context, slots or max_loaded, "
                 'set kv_type = "q8_0", or use smaller weights.'
             )
-        return f"the engine {how}. {self.log.last_words()}".strip()
+        return f"the engine {how}."
 
     def send_signal(self, number: int) -> None:
         if self.alive:

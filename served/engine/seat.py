@@ -44,6 +44,7 @@ class Waiter:
     choose_slot: ChooseSlot | None  # None for a request that needs the engine and no slot
     granted: asyncio.Future[Lease]
     since: float = field(default_factory=time.monotonic)
+    victim: Seat | None = None
     swapped_out: str | None = None
 
 
@@ -55,7 +56,8 @@ class Setback:
     retry_at: float = 0
     load_error: str | None = None
 
-    def add(self, load_error: str | None) -> None:
+    def add(self, load_error: str | None) -> float:
         self.count, self.load_error = self.count + 1, load_error
-        first_crash = self.count == 1 and not load_error
-        self.retry_at = time.monotonic() + (0 if first_crash else min(60, 2 ** min(self.count - 1, 6)))
+        wait_seconds = 0.0 if self.count == 1 and not load_error else min(60.0, 2.0 ** min(self.count - 1, 6))
+        self.retry_at = time.monotonic() + wait_seconds
+        return wait_seconds

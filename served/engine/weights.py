@@ -3,6 +3,8 @@
 import hashlib
 import os
 import re
+import threading
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +25,7 @@ class Weights:
     context: int
     speculation: str | None  # the engine's name for the drafter
     mtp_note: str | None
+    embeds: bool
 
     @property
     def path(self) -> str:
@@ -56,7 +59,7 @@ def shard_names(name: str) -> list[str]:
     return [f"{name[: match.start()]}-{n:05}-of-{match[2]}.gguf" for n in range(1, int(match[2]) + 1)]
 
 
-def download(source: str) -> str:
+def _download(source: str) -> str:
     """A file in Hugging Face's cache is used as it is, so weights never change by themselves during a benchmark."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
@@ -70,8 +73,25 @@ def download(source: str) -> str:
     return str(found[0])
 
 
+def download(source: str, stopping: threading.Event) -> str:
+    """On a thread that the process does not wait for, since the hub client cannot be told to stop."""
+    result: Future[str] = Future()
+
+    def fetch() -> None:
+        try:
+            result.set_result(_download(source))
+        except ServedError as error:
+            result.set_exception(error)
+
+    threading.Thread(target=fetch, daemon=True).start()
+    while not wait([result], 0.2).done:
+        if stopping.is_set():
+            raise ServedError("served is stopping.")
+    return result.result()
+
+
 def find_weights(model: ModelConfig, facts: FileFacts) -> Weights:
-    files = _shards("model", model.path or download(model.hf or ""), facts)
+    files = _shards("model", model.path or download(model.hf or "", facts.stopping), facts)
     header = facts.header(files[0][1])
     draft = _shards("draft", model.draft, facts) if model.draft else []
     heads_file = (draft or files)[0][1]
@@ -89,7 +109,7 @@ def find_weights(model: ModelConfig, facts: FileFacts) -> Weights:
         for name in re.findall(r"[^,]+?\.gguf", argument):
             files += _shards("adapter", os.path.join(model.directory, name), facts)
     note = None if mtp else "turned off in the config" if has_heads else "the weights have no MTP heads"
-    return Weights(files, header, context_of(model, header), speculation, note)
+    return Weights(files, header, context_of(model, header), speculation, note, model.embeddings or header.is_embedding)
 
 
 def _shards(role: str, path: str, facts: FileFacts) -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from served.audit.recorder import Recorder
@@ -15,13 +15,15 @@ from served.errors import LedgerError, RequestError, ServedError
 from served.gateway.access import TAGS
 from served.gateway.exchange import Exchange
 from served.gateway.intake import Intake
-from served.gateway.outlet import Outlet, StalledReaderError
+from served.gateway.outlet import Outlet
 from served.gateway.routing import Router
 from served.records import Outcome, Source
 from served.wire import body, tags
 from served.wire.api import Api
 
 log = logging.getLogger(__name__)
+_CLOSING_SECONDS = 3
+_CLIENT_LEFT = 499
 Answer = Callable[[Exchange, Outlet], Awaitable[bytes]]  # sends what it can, and returns the end of the reply
 
 
@@ -71,8 +73,7 @@ class Endpoint:
             except LedgerError as error:
                 refusal = as_request_error(error)
             if outcome != "cancelled":
-                with contextlib.suppress(StalledReaderError):
-                    await outlet.write(outlet.error_bytes(refusal) if refusal else tail, last=True)
+                await outlet.write(outlet.error_bytes(refusal) if refusal else tail, last=True)
 
     def _prepare(self, exchange: Exchange, raw: bytes, path_tags: str) -> None:
         in_headers = (
@@ -91,6 +92,8 @@ class Endpoint:
         gateway = self._gateway
 
         async def answer() -> bytes:
+            if gateway.stopping:
+                raise asyncio.CancelledError
             if gateway.recorder.problem:
                 await asyncio.shield(recorded)
             return await (gateway.upstream if exchange.model and exchange.model.upstream else gateway.local)(
@@ -99,10 +102,11 @@ class Endpoint:
 
         async def watch() -> None:
             await asyncio.wait([recorded])
-            while not recorded.exception() and (await receive())["type"] != "http.disconnect":
-                pass
-            if not exchange.reply.closing:
-                work.cancel()
+            if not recorded.exception():
+                await until_disconnect(receive)
+            if exchange.reply.closing:  # clients hang up as soon as they have seen the end
+                await asyncio.sleep(_CLOSING_SECONDS)
+            work.cancel()
 
         work, watcher = asyncio.create_task(answer()), asyncio.create_task(watch())
         gateway.working.add(work)
@@ -114,7 +118,7 @@ class Endpoint:
             work.cancel()
         if work.cancelled() and (gateway.stopping or (recorded.done() and recorded.exception())):
             return b"", "interrupted", RequestError(503, "served is stopping.")
-        if work.cancelled() or isinstance(work.exception(), StalledReaderError):
+        if work.cancelled():
             return b"", "cancelled", None
         if failure := work.exception():
             error = as_request_error(failure)
@@ -122,13 +126,28 @@ class Endpoint:
         return work.result(), _outcome(exchange.relayed_error), None
 
 
+async def until_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
 def _outcome(error: RequestError | None) -> Outcome:
-    return "ok" if error is None else "failed" if error.status >= 500 or error.status == 424 else "rejected"
+    if error is None:
+        return "ok"
+    return (
+        "cancelled"
+        if error.status == _CLIENT_LEFT
+        else "failed"
+        if error.status >= 500 or error.status == 424
+        else "rejected"
+    )
 
 
 def as_request_error(error: BaseException) -> RequestError:
     if isinstance(error, RequestError):
         return error
+    if isinstance(error, ClientDisconnect):
+        return RequestError(_CLIENT_LEFT, "The client left before its request was whole.")
     if isinstance(error, LedgerError):
         return RequestError(503, f"served runs nothing that it cannot record: {error}", "ledger_unavailable")
     if isinstance(error, ServedError):

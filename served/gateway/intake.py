@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from served.errors import RequestError
 from served.wire.body import MAX_BODY_BYTES
@@ -15,7 +15,7 @@ UPLOAD_SECONDS = 60
 
 class Intake:
     def __init__(self) -> None:
-        self._held_bytes = 0
+        self.held_bytes = 0
 
     @contextlib.asynccontextmanager
     async def body(self, request: Request) -> AsyncIterator[bytes]:
@@ -31,14 +31,14 @@ class Intake:
                 async with asyncio.timeout(UPLOAD_SECONDS):
                     async for chunk in request.stream():
                         chunks.append(chunk)
-                        size, self._held_bytes = size + len(chunk), self._held_bytes + len(chunk)
+                        size, self.held_bytes = size + len(chunk), self.held_bytes + len(chunk)
                         if size > MAX_BODY_BYTES:
                             raise too_large
-                        if self._held_bytes > MAX_HELD_BYTES:
+                        if self.held_bytes > MAX_HELD_BYTES:
                             raise RequestError(429, f"Open requests hold over {MAX_HELD_BYTES >> 20} MB. Try again.")
-            except (TimeoutError, ClientDisconnect):
+            except TimeoutError:
                 raise RequestError(408, f"The body did not arrive whole within {UPLOAD_SECONDS} s.") from None
             chunks = [b"".join(chunks)]
             yield chunks[0]
         finally:
-            self._held_bytes -= size
+            self.held_bytes -= size

@@ -59,7 +59,7 @@ class Local:
         options: Json = {"id_slot": slot}
         if exchange.tags.get("cache") == "cold" and not exchange.identity.continues:
             options["cache_prompt"] = False
-        elif outline and _wants_cache(exchange.body):
+        elif outline and api.options(exchange.body).get("cache_prompt") is not False:
             start = await self._keeper.prepare(engine, slot, outline, lambda: _origin(exchange))
         exchange.cache_source = "snapshot" if start.restored else "memory"
         overrides = api.sampler_overrides(exchange.body)
@@ -96,10 +96,6 @@ class Local:
 def _origin(exchange: Exchange) -> Origin:
     who = exchange.identity
     return Origin((exchange.model_name, who.client, who.purpose, exchange.tags.get("profile", "")), who.directory)
-
-
-def _wants_cache(body: Json) -> bool:
-    return (body | table(body.get("extra_params"))).get("cache_prompt") is not False
 
 
 async def _forward(engine: Engine, exchange: Exchange, outlet: Outlet, body: Json, start: Start) -> list[sse.Event]:

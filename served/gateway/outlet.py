@@ -11,20 +11,14 @@ from served.errors import RequestError
 from served.gateway.exchange import Exchange
 
 KEEPALIVE_SECONDS = 10
-STALLED_READER_SECONDS = 60
-
-
-class StalledReaderError(Exception):
-    """The client has stopped reading, and would hold its slot for ever."""
 
 
 class Outlet:
     """Holds the headers back, so that an error can still have its own status, for as long as clients will wait."""
 
-    def __init__(
-        self, send: Send, exchange: Exchange, recorded: asyncio.Future[int] | None, hold_seconds: float
-    ) -> None:
-        self._send, self._exchange, self._recorded = send, exchange, recorded
+    def __init__(self, send: Send, exchange: Exchange, recorded: asyncio.Future[int], hold_seconds: float) -> None:
+        self._send, self._exchange = send, exchange
+        self._recorded: asyncio.Future[int] | None = recorded  # None once it is known to have failed
         self.status, self.headers = 200, dict[str, str]()
         self.started = False
         self.opened = False  # the stream has had the API's opening event
@@ -60,11 +54,7 @@ class Outlet:
                 headers["content-length"] = str(len(data))
             encoded = [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
             await self._send({"type": "http.response.start", "status": self.status, "headers": encoded})
-        try:
-            async with asyncio.timeout(STALLED_READER_SECONDS):
-                await self._send({"type": "http.response.body", "body": data, "more_body": not last})
-        except TimeoutError:
-            raise StalledReaderError from None
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
         self._last_sent = asyncio.get_running_loop().time()
 
     def pass_error(self, status: int, headers: Mapping[str, str]) -> bool:

@@ -68,10 +68,16 @@ async def relay_stream(
 
     async for chunk in response.content.iter_any():
         await take(parser.feed(chunk))
+        if held and _is_last(held[-1], api.last_events):  # an upstream may keep the connection open
+            break
     await take(parser.finish())
     if not reply.closing and not reply.error:
         raise aiohttp.ClientPayloadError("the stream ended early")
     return held
+
+
+def _is_last(event: sse.Event, last_events: tuple[str, ...]) -> bool:
+    return event.data.get("type") in last_events if event.data else b"[DONE]" in event.raw
 
 
 def joined(events: list[sse.Event]) -> bytes:

@@ -21,8 +21,8 @@ class Router:
         self._by_run: OrderedDict[tuple[str | None, str | None], str] = OrderedDict()
 
     def route(self, config: Config, exchange: Exchange) -> ModelConfig:
-        if len(config.models) == 1:
-            return next(iter(config.models.values()))
+        if only := config.only_model:
+            return only
         named, identity = config.model_named(exchange.model_asked), exchange.identity
         run = (identity.parent_session or identity.session, exchange.tags.get("run"))
         is_side = identity.purpose == "side" or exchange.api.name == "count_tokens"
@@ -41,6 +41,9 @@ class Router:
         return named
 
     def loaded(self, config: Config) -> ModelConfig | None:
-        seats = [seat for seat in self._pool.seats.values() if seat.state != "stopping" and not seat.model.embeddings]
+        seats = [seat for seat in self._pool.seats.values() if seat.state != "stopping"]
+        seats = [
+            seat for seat in seats if not (seat.engine.plan.weights.embeds if seat.engine else seat.model.embeddings)
+        ]
         latest = max(seats, key=lambda seat: seat.used_at, default=None)
         return config.models.get(latest.model.name) if latest else None

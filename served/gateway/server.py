@@ -15,6 +15,7 @@ from served.errors import ServedError
 from served.gateway.access import is_loopback
 
 HEADER_SECONDS = 30
+STALLED_READER_SECONDS = 60
 MAX_HEADER_BYTES = 1 << 20
 MAX_CONNECTIONS = 2048
 
@@ -31,10 +32,13 @@ def bind(config: Config) -> socket.socket:
     check_exposure(config)
     family = socket.AF_INET6 if ":" in config.address[0] else socket.AF_INET
     try:
-        return socket.create_server(config.address, family=family, backlog=MAX_CONNECTIONS)
+        listener = socket.create_server(config.address, family=family, backlog=MAX_CONNECTIONS)
     except OSError as error:
         why = "the port is in use. Stop what is using it" if error.errno == errno.EADDRINUSE else f"{error}. Check it"
         raise ServedError(f"cannot listen on {config.listen}: {why}, or choose another with --listen.") from None
+    # A client that has stopped reading would hold its slot for ever. With this, the kernel ends its connection.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_READER_SECONDS * 1000)
+    return listener
 
 
 def url_of(listener: socket.socket) -> str:
@@ -91,6 +95,10 @@ class Server(uvicorn.Server):
             timeout_keep_alive=120,  # longer than clients keep an idle connection, so none closes under a request
         )
         super().__init__(config)
+
+    def drop_connections(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -37,10 +37,10 @@ def model_statuses(config: Config, pool: Pool | None) -> list[ModelStatus]:
             continue
         seat, setback = pool.seats.get(name), pool.setbacks.get(name)
         error = setback.load_error if setback else None
-        state = "failed" if error else "unloaded"
+        backing_off = setback and time.monotonic() < setback.retry_at
+        state = "failed" if error else "backing off" if backing_off else "unloaded"
         if seat:
-            backing_off = seat.state == "loading" and setback and time.monotonic() < setback.retry_at
-            state = "backing off" if backing_off else "loaded" if seat.state == "ready" else seat.state
+            state = "loaded" if seat.state == "ready" else seat.state
         engine = seat.engine if seat and seat.state == "ready" else None
         queued = sum(waiter.name == name for waiter in pool.waiters)
         statuses.append(ModelStatus(model, state, engine, seat.leases if seat else 0, queued, error))

@@ -67,7 +67,7 @@ class Snapshots:
         for file in self.directory.glob("*"):
             if file.name.removesuffix(".json") not in self._by_name:
                 file.unlink(missing_ok=True)
-        self._trim()
+        self.trim()
 
     def all(self) -> list[Snapshot]:
         return list(self._by_name.values())
@@ -92,7 +92,7 @@ class Snapshots:
     def make_room(self, key: str, tokens: int) -> bool:
         """Whether a snapshot of this many tokens can be written without crowding the ledger."""
         rates = [s.size_bytes / s.tokens for s in self.all() if s.key == key]
-        return self._trim(int(tokens * min(rates, default=_BYTES_PER_TOKEN_GUESS)))
+        return self.trim(int(tokens * min(rates, default=_BYTES_PER_TOKEN_GUESS)))
 
     def seal(self, snapshot: Snapshot) -> Snapshot:
         """Slow, so run it on a thread. No fsync: a file that did not reach the disk fails its checksum."""
@@ -106,7 +106,7 @@ class Snapshots:
             log.warning("A snapshot of %.2f GB is over snapshot_gb, and was not kept.", snapshot.size_bytes / 1e9)
             return self.remove(snapshot.name)
         self._by_name[snapshot.name] = snapshot
-        self._trim()
+        self.trim()
 
     def remove(self, name: str) -> None:
         self._by_name.pop(name, None)
@@ -119,11 +119,9 @@ class Snapshots:
             self.remove(snapshot.name)
         return len(old)
 
-    def keep_reserve(self) -> None:
-        """Gives space back when something else has been filling the disk."""
-        self._trim()
+    def trim(self, coming_bytes: int = 0) -> bool:
+        """Removes snapshots until they are within their limits and the ledger has its room. Says whether it has."""
 
-    def _trim(self, coming_bytes: int = 0) -> bool:
         def spare_bytes() -> int:
             return shutil.disk_usage(self.directory.parent).free - LEDGER_RESERVE_BYTES - coming_bytes
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
@@ -48,7 +48,8 @@ def application(
         *page_routes(admin),
     ]
     app = Starlette(
-        routes=routes, exception_handlers=dict.fromkeys((HTTPException, RequestError, LedgerError), refused)
+        routes=routes,
+        exception_handlers=dict.fromkeys((HTTPException, RequestError, LedgerError, ClientDisconnect), refused),
     )
     app.router.redirect_slashes = False  # the redirect would lose the tags
     return Access(app, gateway.config)

@@ -14,6 +14,7 @@ from served.wire.conversation import Conversation
 
 # A client could use these to take another request's slot, or to change the model behind the condition's back.
 _ENGINE_ONLY = ("id_slot", "lora", "response_fields", "n_cache_reuse")
+_LIMIT_KEYS = ("n_predict", "max_completion_tokens", "max_tokens")
 _PROMPT_KEYS = {"messages", "tools", "prompt", "stream"}
 
 
@@ -56,7 +57,7 @@ class Api(ABC):
     generates = True
     named_events = False
     opening_event: str | None = None
-    limit_keys: tuple[str, ...] = ("n_predict", "max_completion_tokens", "max_tokens")
+    last_events: tuple[str, ...] = ()
 
     @abstractmethod
     def conversation(self, body: Json) -> Conversation:
@@ -91,18 +92,23 @@ class Api(ABC):
     def with_engine_options(self, body: Json, options: Json) -> Json:
         return body | {"extra_params": table(body.get("extra_params")) | options}
 
+    def options(self, body: Json) -> Json:
+        """The keys that the engine acts on in this API, as Chat Completions names them."""
+        return body
+
     def template_options(self, body: Json) -> Json:
-        """The keys besides messages and tools that can change the rendered prompt, as Chat Completions names them."""
-        merged = body | table(body.get("extra_params"))
-        return {key: merged[key] for key in ("chat_template_kwargs", "reasoning_effort") if merged.get(key)}
+        """Those besides messages and tools that can change the rendered prompt."""
+        options = self.options(body)
+        return {key: options[key] for key in ("chat_template_kwargs", "reasoning_effort") if options.get(key)}
 
     def sampler_overrides(self, body: Json) -> Json:
-        merged = body | table(body.get("extra_params"))
-        return {key: merged[key] for key in sampler.OVERRIDABLE if merged.get(key) is not None}
+        """As sent, whether or not the engine acts on them."""
+        sent = body | self.options(body)
+        return {key: sent[key] for key in sampler.OVERRIDABLE if sent.get(key) is not None}
 
     def output_limit(self, body: Json) -> int | None:
-        merged = body | table(body.get("extra_params"))
-        return next((n for key in self.limit_keys if (n := count(merged.get(key))) is not None), None)
+        options = self.options(body)
+        return next((n for key in _LIMIT_KEYS if (n := count(options.get(key))) is not None), None)
 
     def adjust(self, data: Json, repaired: Repaired, reply: Reply) -> bool:
         """Makes an engine's event into what the client expects, and says whether that changed it."""

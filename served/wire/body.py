@@ -1,5 +1,6 @@
 """Decodes a request's JSON within limits, and reads values out of it whatever shape they turn out to have."""
 
+import itertools
 import re
 from typing import Any
 
@@ -12,7 +13,9 @@ MAX_BODY_BYTES = 32 << 20
 MAX_DEPTH = 128
 MAX_SEPARATORS = 1_000_000
 
-_ESCAPE = re.compile(rb"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
+_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_HALF_PAIR = re.compile(rb"%s(?!%s)|%s(?<!%s%s)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
+_MAX_HALF_PAIRS = 10_000
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 
 
@@ -27,10 +30,19 @@ def decode(raw: bytes) -> tuple[Json, bool]:
     try:
         return _object(raw), False
     except RequestError:
-        mended = _ESCAPE.sub(lambda match: match[1] or rb"\ufffd", raw)
+        mended = _without_half_pairs(raw)
         if mended == raw:
             raise
         return _object(mended), True
+
+
+def _without_half_pairs(raw: bytes) -> bytes:
+    mended, searched = bytearray(raw), 0
+    for match in itertools.islice(_HALF_PAIR.finditer(raw), _MAX_HALF_PAIRS):
+        before, searched = raw[searched : match.start()], match.end()
+        if (len(before) - len(before.rstrip(b"\\"))) % 2 == 0:  # or its backslash is itself escaped
+            mended[match.start() : match.end()] = rb"\ufffd"
+    return bytes(mended)
 
 
 def _separators(raw: bytes) -> int:

@@ -27,6 +27,7 @@ class Messages(Api):
     count_path: str | None = "/v1/messages/count_tokens"
     named_events = True
     opening_event = "message_start"
+    last_events = ("message_stop", "error")
 
     def conversation(self, body: Json) -> Conversation:
         messages = []
@@ -56,9 +57,13 @@ class Messages(Api):
                         repaired.not_shown.append(f"messages[{index}]: a {text(block.get('type'))[:40]} block")
         demote_late_system(repaired, messages, "messages", has_system=body.get("system") is not None)
 
-    def template_options(self, body: Json) -> Json:
-        effort = table(body.get("output_config")).get("effort")
-        return super().template_options(body | {"reasoning_effort": effort})
+    def options(self, body: Json) -> Json:
+        passed = {key: body[key] for key in ("max_tokens", "chat_template_kwargs") if key in body}
+        return (
+            passed
+            | {"reasoning_effort": table(body.get("output_config")).get("effort")}
+            | table(body.get("extra_params"))
+        )
 
     def read(self, data: Json, reply: Reply) -> None:
         kind, counts = data.get("type"), reply.counts

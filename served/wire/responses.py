@@ -28,7 +28,7 @@ class Responses(Api):
     count_path = "/v1/responses/input_tokens"
     named_events = True
     opening_event = "response.created"
-    limit_keys = ("n_predict", "max_output_tokens", "max_tokens")
+    last_events = ("response.completed", "response.incomplete", "response.failed", "error")
 
     def conversation(self, body: Json) -> Conversation:
         messages = []
@@ -54,8 +54,14 @@ class Responses(Api):
             items = [_mend_item(repaired, index, item) for index, item in enumerate(message_list(body, "input"))]
             demote_late_system(repaired, list(filter(None, items)), "input", has_system="instructions" in body)
 
-    def template_options(self, body: Json) -> Json:
-        return super().template_options(body | {"reasoning_effort": table(body.get("reasoning")).get("effort")})
+    def options(self, body: Json) -> Json:
+        renamed = {
+            "max_tokens": body.get("max_output_tokens"),
+            "reasoning_effort": table(body.get("reasoning")).get("effort"),
+        }
+        return (
+            body | {key: value for key, value in renamed.items() if value is not None} | table(body.get("extra_params"))
+        )
 
     def read(self, data: Json, reply: Reply) -> None:
         kind = text(data.get("type"))
@@ -93,7 +99,7 @@ class Responses(Api):
         response = table(data.get("response"))
         if not opened and data.get("type") == self.opening_event:
             reply.id = text(response.get("id"))
-        changed = response.get("id", reply.id) != reply.id
+        changed: bool = response.get("id", reply.id) != reply.id
         if changed:
             response["id"] = reply.id
         return changed
