@@ -32,7 +32,7 @@ class Condition(Struct, frozen=True):
     engine_config_sha256: str | None = None
     device: str | None = None
     gpus: tuple[str, ...] = ()
-    gpu_layers: int | None = None
+    gpu_layers: int | None = None  # set where the config allows a partial offload
     driver: str | None = None
     context: int | None = None
     slots: int | None = None
@@ -145,3 +145,8 @@ class Miss(Struct, frozen=True, omit_defaults=True):
 
 def iso_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def was_processed(api: str, outcome: str | None) -> bool:
+    """A refused prompt and a token count have a size, and the model did no work on them."""
+    return outcome != "rejected" and api != "count_tokens"

@@ -148,3 +148,28 @@ def test_probe(arguments, finding):
     report = json.loads(done.stdout)
     assert [said.endswith(finding) for said in report["findings"]] == [True] * bool(finding)
     assert {marker["file"] for marker in report["markers"] if marker["tokens"]} == set(arguments[1:])
+
+
+def test_compare_sees_upstream_models_output_limits_and_counts_project_files_once(traffic):
+    for side, (model, limit, text) in enumerate([("a", 256, "Old."), ("b", 32000, "New.")]):
+        traffic.launch(model, weights_sha256=None, upstream="http://127.0.0.1:1")
+        for task in ("One.", "Two."):
+            traffic.send(
+                Run(model=model, task=task, tags=f"side={side}", files={"./AGENTS.md": text}).request(max_tokens=limit)
+            )
+    found = traffic.json("compare", "side=0", "side=1", expect=1)["differences"]
+    assert [(d["variable"], d["within"]) for d in found] == [
+        ("weights", []),
+        ("output limit", []),
+        ("project files", []),
+    ]
+
+
+def test_a_name_cannot_forge_lines_and_a_space_in_the_home_changes_nothing(traffic):
+    run = Run("claude-code", home="/Users/Some One")
+    traffic.send(Run("claude-code").request())
+    traffic.send(run.request())
+    assert len({run["preamble_digest"] for run in traffic.json("runs")}) == 1
+    (alarm,) = traffic.firing(Run("claude-code", servers=["x\nAlarm 9"]).request())
+    assert "\nAlarm 9" not in alarm["explanation"]
+    run_served("show", "\udcff", "--state-dir", traffic.ledger.state_dir, expect=2)

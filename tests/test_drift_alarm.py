@@ -192,3 +192,46 @@ def test_across_restarts_and_a_dead_webhook_nothing_is_lost_and_nothing_is_sent_
     assert [(sent["version"], sent["status"]) for sent in hook.taken] == [("4", "firing"), ("4", "resolved")]
     assert hook.taken[0]["alerts"][0]["generatorURL"].endswith("/alarms/1")
     assert (daemon.log.count("first requests grew"), daemon.metric("served_alarm_firing")) == (1, 0)
+
+
+def test_a_leaked_file_that_grows_again_is_a_second_notification_and_needs_its_own_accept(traffic):
+    sizes = [{"~/.claude/CLAUDE.md": prose(tokens)} for tokens in (700, 1800)]
+    one, two = traffic.firing(first(), *(first(files=files) for files in sizes))
+    assert traffic.notifications() == ["firing", "firing"]
+    traffic.cli("accept", one["id"])
+    assert [alarm["id"] for alarm in traffic.firing(first(files=sizes[1]))] == [two["id"]]
+
+
+def test_accepting_an_upgrade_does_not_accept_a_leak_that_was_there_from_the_start(traffic):
+    _, upgrade = traffic.firing(first(files=LEAK), first(files=LEAK, base_tokens=900))
+    traffic.cli("accept", upgrade["id"])
+    assert [alarm["rule"] for alarm in traffic.firing(first(files=LEAK, base_tokens=900))] == ["outside"]
+
+
+def test_a_leak_fires_for_an_agent_that_starts_in_its_home(traffic):
+    assert len(traffic.firing(first(directory="/home/bench"), first(directory="/home/bench", files=LEAK))) == 1
+
+
+def test_an_untagged_project_file_is_missed_only_by_the_same_task(traffic):
+    assert traffic.firing(first(files={"./AGENTS.md": "Be brief."}), first(task="Another.")) == []
+    assert len(traffic.firing(first(), first())) == 1
+    assert traffic.firing(first(files={"./AGENTS.md": "Be brief."})) == []
+
+
+def test_a_word_in_a_file_cannot_turn_the_rest_of_it_into_environment(traffic):
+    def sized(tokens):
+        return first("claude-code", tags="task=a", files={"./CLAUDE.md": f"gitStatus is a helper.\n{prose(tokens)}"})
+
+    assert len(traffic.firing(sized(10), sized(3000))) == 1
+
+
+def test_check_keeps_the_configured_rules_and_passes_nothing_that_it_has_not_judged(traffic):
+    traffic.config = type(traffic.config)(forbid_text=("MARKER_",))
+    traffic.firing(first())
+    number = traffic.begin(first(task="MARKER_1", tags="run=z"))
+    traffic.cli("check", "--run", "z", expect=2)
+    traffic.end(number)
+    (alarm,) = traffic.json("check", "--run", "z", expect=1)
+    assert traffic.firing(first(), first()) == []
+    traffic.cli("accept", alarm["id"])
+    assert (traffic.json("check", "--run", "z"), traffic.notifications()) == ([], ["firing", "resolved"])

@@ -1,10 +1,12 @@
 """Verifying, pruning, rebuilding, exporting and importing."""
 
 import csv
+import hashlib
 import io
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import zstandard
@@ -17,6 +19,7 @@ from served.ledger.prune import prune
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.ledger.verify import first_problem
+from tests.support.daemon import run_served
 from tests.support.shapes import CLIENTS, Run, prose
 
 
@@ -174,3 +177,36 @@ def test_an_import_cannot_be_led_to_read_credentials(traffic, tmp_path):
             "CREATE VIEW message AS SELECT token id, token session_id, 1 time_created, token data FROM account"
         )
     traffic.cli("import", database, expect=2)
+
+
+def test_an_emptied_file_a_forged_part_and_a_missing_reference_do_not_pass(traffic, tmp_path):
+    some_runs(traffic)
+    before = everything(traffic)
+    traffic.ledger.run("UPDATE parts SET data = json_set(data, '$.tokens', 1)")
+    traffic.cli("rebuild")
+    assert everything(traffic) == before
+    prune(traffic.ledger, traffic.now, traffic.now)
+    traffic.ledger.run("DELETE FROM bodies WHERE request = 1")
+    assert "its body was removed" in first_problem(traffic.ledger)
+    (tmp_path / "ledger.db").touch()
+    with pytest.raises(LedgerError, match="is empty"):
+        Ledger(tmp_path)
+
+
+@pytest.mark.parametrize("dump", sorted(Path(__file__).with_name("ledgers").glob("*.sql")), ids=lambda file: file.stem)
+def test_a_ledger_of_each_released_format_opens_whole(dump, tmp_path):
+    """These files are never regenerated. Every field that they were written with must still read the same."""
+    with closing(sqlite3.connect(tmp_path / "ledger.db")) as restored:
+        restored.executescript(dump.read_text())
+    expected = json.loads(dump.with_suffix(".json").read_text())
+
+    def read(*arguments):
+        return run_served(*arguments, "--state-dir", tmp_path).stdout
+
+    for _ in range(2):
+        assert json.loads(read("verify", "--json"))["head"] == expected["head"]
+        for command in ("requests", "runs", "alarms"):
+            found = zip(json.loads(read(command, "--json")), expected[command], strict=True)
+            assert [{key: now[key] for key in then} for now, then in found] == expected[command]
+        assert hashlib.sha256(read("show", 1, "--body")).hexdigest() == expected["requests"][0]["body_sha256"]
+        read("rebuild")

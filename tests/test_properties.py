@@ -111,6 +111,7 @@ TAMPERINGS = [
     "UPDATE facts SET data = data || :junk WHERE seq = :n",
     "UPDATE facts SET subject = subject + 100 WHERE seq = :n",
     "UPDATE facts SET type = type || 'x' WHERE seq = :n",
+    "UPDATE facts SET type = CAST(type AS BLOB) WHERE seq = :n",
     "UPDATE facts SET hash = :junk WHERE seq = :n",
     "UPDATE facts SET seq = 100 WHERE seq = :n",
     "DELETE FROM facts WHERE seq = :n",

@@ -129,3 +129,23 @@ def test_sending_the_default_is_no_override_and_a_title_that_loads_the_runs_own_
     run = Run()
     traffic.send(run.title(), swapped_out="other", sampler_changes={"temperature": 0.1})
     assert traffic.firing(run.request(temperature=0.6)) == []
+
+
+def test_a_fault_does_not_resolve_while_its_run_goes_on_beside_others(traffic):
+    faulty = Run()
+    traffic.send(faulty.request(temperature=1), sampler_changes={"temperature": 1.0})
+    for _ in range(3):
+        assert len(traffic.firing(Run().request(), faulty.turn().request())) == 1
+    assert traffic.firing(Run().request(), Run().request()) == []
+
+
+def test_accepting_one_override_does_not_accept_another_value(traffic):
+    sampler_override(traffic)
+    traffic.cli("accept", traffic.firing()[0]["id"])
+    traffic.send(Run().request(temperature=2), sampler_changes={"temperature": 2.0})
+    assert len(traffic.firing()) == 1
+
+
+def test_a_forbidden_path_in_the_home_does_not_match_the_project(traffic):
+    traffic.config = replace(traffic.config, forbid_paths=("~/.claude",))
+    assert traffic.firing(Run(files={"./.claude/CLAUDE.md": "Ours."}).request()) == []

@@ -31,7 +31,9 @@ def test_a_title_that_overlaps_the_first_request_is_a_side_request(traffic):
 def test_a_new_client_id_starts_a_new_run_under_a_reused_tag(traffic):
     for _ in range(3):
         traffic.send(Run(tags="run=r1").request())
-    assert [run["id"] for run in traffic.json("runs")] == ["r1", "r1.2", "r1.3"]
+    assert [run["id"] for run in traffic.json("runs")] == ["r1.1", "r1.2", "r1.3"]
+    traffic.cli("manifest", "r1", expect=2)
+    assert [len(traffic.json("runs", "--run", name)) for name in ("r1", "r1.2")] == [3, 1]
 
 
 def test_without_ids_only_a_failed_request_has_a_retry_and_a_twin_in_flight_is_unknown(traffic):
@@ -121,3 +123,12 @@ def test_each_cause_of_a_cache_miss_on_the_real_engine(serve):
         True,
     )
     assert daemon.metric("served_cache_misses_total") == 4
+
+
+def test_the_same_task_on_another_model_is_no_retry_and_pi_is_known_with_a_replaced_prompt(traffic):
+    traffic.send(Run("pi").request(), "failed")
+    traffic.send(Run("pi", model="other").request())
+    path, body, headers = Run("pi").request()
+    body["messages"][0]["content"] = body["messages"][0]["content"].replace("operating inside pi", "of my own")
+    traffic.send((path, body, headers))
+    assert [(run["client"], run["kinds"]) for run in traffic.json("runs")] == [("pi", {"first": 1})] * 3

@@ -11,7 +11,7 @@ from served.ledger.store import Ledger
 from served.prompt.parts import digest
 from served.records import Decision, Json, iso_time
 
-_OF_SERIES = "client = ? AND profile = ? AND model = ?"
+OF_SERIES = "client = ? AND profile = ? AND model = ?"
 CONDITION_SCOPE = "condition"
 
 
@@ -22,7 +22,7 @@ class Series(NamedTuple):
 
 
 def firing(ledger: Ledger, series: Series) -> list[Any]:
-    return ledger.run(f"SELECT * FROM alarms WHERE state = 'firing' AND {_OF_SERIES} ORDER BY id", *series).fetchall()
+    return ledger.run(f"SELECT * FROM alarms WHERE state = 'firing' AND {OF_SERIES} ORDER BY id", *series).fetchall()
 
 
 def cause(rule: str, series: Series, finding: Finding) -> str:
@@ -52,7 +52,7 @@ def fire(ledger: Ledger, rule: str, series: Series, scope: str, seen: Observatio
         reference=finding.reference,
         tokens=finding.tokens,
         reference_tokens=finding.reference_tokens,
-        finding="\n  ".join((headline, *finding.details)),
+        finding="\n  ".join(line.replace("\n", " ") for line in (headline, *finding.details)),
     )
     if is_news:
         _notify(ledger, alarm, "firing")
@@ -64,12 +64,12 @@ def sight(ledger: Ledger, alarm: int, seen: Observation) -> None:
     sql = "SELECT 1 FROM requests CROSS JOIN sightings ON request = id WHERE run = ? AND alarm = ?"
     if new_run := not ledger.value(sql, seen.run, alarm):
         ledger.insert("sightings", request=seen.request, alarm=alarm)
-    ledger.run("UPDATE alarms SET runs = runs + ?, clean_runs = 0 WHERE id = ?", new_run, alarm)
+    ledger.run("UPDATE alarms SET runs = runs + ?, clean_since = NULL WHERE id = ?", new_run, alarm)
 
 
 def end(ledger: Ledger, alarm: Any, state: str, now: float) -> None:
     ledger.run("UPDATE alarms SET state = ?, ended = ? WHERE id = ?", state, now, alarm["id"])
-    if not has_state(ledger, alarm["cause"], "firing"):
+    if alarm["state"] == "firing" and not has_state(ledger, alarm["cause"], "firing"):
         _notify(ledger, alarm["id"], "resolved")
 
 
@@ -79,15 +79,20 @@ def _notify(ledger: Ledger, alarm: int, state: str) -> None:
 
 
 def accept(ledger: Ledger, number: int, now: float) -> list[int]:
-    """Also accepts the same cause on other models, and the earlier steps that the new reference includes."""
+    """Also accepts the same cause on other models, and the earlier steps that the new reference includes.
+
+    Accepting one that has resolved clears its runs, and moves no reference.
+    """
     chosen = find(ledger, number)
-    if chosen["state"] != "firing":
-        raise ServedError(f"alarm {number} is {chosen['state']} already. `served alarms` lists those that fire.")
+    if chosen["state"] == "accepted":
+        raise ServedError(f"alarm {number} is accepted already. `served alarms` lists those that fire.")
     accepted = []
-    for alarm in ledger.run("SELECT * FROM alarms WHERE cause = ? AND state = 'firing'", chosen["cause"]).fetchall():
+    for alarm in ledger.run(
+        "SELECT * FROM alarms WHERE cause = ? AND state = ?", chosen["cause"], chosen["state"]
+    ).fetchall():
         series, covered = Series(alarm["client"], alarm["profile"], alarm["model"]), [alarm]
-        if alarm["rule"] in ("jump", "condition"):
-            sql = f"UPDATE refs SET request = ?, sibling = NULL, accepted = 1 WHERE {_OF_SERIES} AND scope = ?"
+        if alarm["rule"] in ("jump", "condition") and alarm["state"] == "firing":
+            sql = f"UPDATE refs SET request = ?, sibling = NULL WHERE {OF_SERIES} AND scope = ?"
             ledger.run(sql, alarm["latest"], *series, alarm["scope"])
             steps = (a for a in firing(ledger, series) if (a["rule"], a["scope"]) == (alarm["rule"], alarm["scope"]))
             covered = [step for step in steps if step["id"] <= alarm["id"]]

@@ -6,7 +6,7 @@ import msgspec
 
 from served import paths
 from served.audit import totals
-from served.audit.counting import Counted, count_parts
+from served.audit.counting import Counted, count_parts, drop_unused_parts
 from served.audit.grouping import Grouper
 from served.audit.misses import find_miss
 from served.audit.progress import DERIVED_TABLES, VERSION, surviving
@@ -26,17 +26,21 @@ class Analysis:
     def catch_up(self, *, rebuild: bool = False) -> None:
         ledger = self._ledger
         with paths.locked(ledger.state_dir):
-            if rebuild or ledger.cursor_at("version") != VERSION:
+            if rebuild := rebuild or ledger.cursor_at("version") != VERSION:
                 self._forget()
             sql = "SELECT seq, type, subject FROM facts WHERE seq > ? ORDER BY seq LIMIT 500"
             while rows := ledger.run(sql, ledger.cursor_at("analysis")).fetchall():
                 for row in rows:
                     self._take(*row)
+            if rebuild:
+                drop_unused_parts(ledger)
 
     def _forget(self) -> None:
         with self._ledger.transaction():
             for table in DERIVED_TABLES:
                 self._ledger.run(f"DELETE FROM {table}")
+            # Pruned requests still need their parts, but nothing that has its text may reuse one.
+            self._ledger.run("UPDATE parts SET identity = randomblob(16)")
             for name, value in (("analysis", 0), ("published", 0), ("version", VERSION)):
                 self._ledger.move_cursor(name, value)
 
@@ -83,7 +87,7 @@ class Analysis:
         if seq == self._distrusted_seq:
             condition = msgspec.structs.replace(condition, tokenizer_path=None)
         sections = split(*parsed, condition.template_omits)
-        return count_parts(self._ledger, sections, reading.identity, condition, ending.counts.prompt_tokens, VERSION)
+        return count_parts(self._ledger, sections, reading.identity, condition, ending.counts.prompt_tokens)
 
     def _earlier_condition(self, seq: int, model: str | None) -> Condition:
         """For its vocabulary, when a request ended before it reached an engine."""

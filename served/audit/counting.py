@@ -38,16 +38,11 @@ def _key(*fields: object) -> bytes:
 
 
 def count_parts(
-    ledger: Ledger,
-    sections: list[Section],
-    identity: Identity,
-    condition: Condition,
-    prompt_tokens: int | None,
-    version: int,
+    ledger: Ledger, sections: list[Section], identity: Identity, condition: Condition, prompt_tokens: int | None
 ) -> Counted:
     def identity_of(section: Section, vocabulary: str | None) -> bytes:
         placed = is_preamble(section.kind) and (section.path or "/" in section.text) and section.kind != "tool"
-        return _key(version, vocabulary, section, (identity.directory, identity.project) if placed else None)
+        return _key(vocabulary, section, (identity.directory, identity.project) if placed else None)
 
     counted = Counted([identity_of(section, condition.vocabulary_sha256) for section in sections])
     counted.known = bodies.ids_by_digest(ledger, "parts", "identity", counted.identities)
@@ -82,3 +77,11 @@ def _tokens(ledger: Ledger, counted: Counted, condition: Condition, text: str) -
         return None
     counted.counts[key] = tokenizer.count(text)
     return counted.counts[key]
+
+
+def drop_unused_parts(ledger: Ledger) -> None:
+    unused = set(ledger.column("SELECT id FROM parts"))
+    for (packed,) in ledger.run("SELECT parts FROM readings WHERE parts IS NOT NULL"):
+        unused.difference_update(bodies.unpack(packed))
+    with ledger.transaction():
+        ledger.db.executemany("DELETE FROM parts WHERE id = ?", zip(unused))

@@ -4,7 +4,7 @@ It sees only the facts that were written before the request's own, so a rebuild 
 """
 
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from served.audit.reading import Reading
 from served.ledger import facts
@@ -81,6 +81,7 @@ class Grouper:
         twins = [
             twin for twin in self._linked("thread", self._reading.thread) if anonymous or self._run_of(twin) == run
         ]
+        twins = [twin for twin in twins if self._model_of(twin) == self._arrival.model]
         for twin in twins if anonymous else twins[:1]:
             if self._may_be_retried(twin, anonymous=anonymous):
                 return Placement(self._run_of(twin), "retry", f"repeats request {twin}, which did not end well", twin)
@@ -124,14 +125,20 @@ class Grouper:
         return None if is_compaction else ancestor
 
     def _start_run(self) -> int:
-        name = stem = self._tag or f"run-{self._request}"
-        uses = (
-            self._ledger.value("SELECT count(*) FROM links WHERE key = ?", self._key("tag", stem)) if self._tag else 0
-        )
-        while self._ledger.value("SELECT 1 FROM runs WHERE name = ?", name):
-            uses = max(uses, 1) + 1
-            name = f"{stem}.{uses}"
-        return self._ledger.insert("runs", id=self._request, name=name)
+        """Once a tag is reused, the bare name would stand for the wrong run, so every use gets a number."""
+        stem, sql = self._tag or f"run-{self._request}", "SELECT count(*) FROM runs WHERE name > ? AND name < ?"
+        uses = self._ledger.value(sql, f"{stem}.", f"{stem}/")
+
+        def numbered() -> str:
+            nonlocal uses
+            while self._ledger.value("SELECT 1 FROM runs WHERE name = ?", f"{stem}.{(uses := uses + 1)}"):
+                pass
+            return f"{stem}.{uses}"
+
+        if self._ledger.value("SELECT 1 FROM runs WHERE name = ?", stem):
+            self._ledger.run("UPDATE runs SET name = ? WHERE name = ?", numbered(), stem)
+        is_reused = self._ledger.value("SELECT 1 FROM tags WHERE key = 'run' AND value = ?", self._tag)
+        return self._ledger.insert("runs", id=self._request, name=numbered() if is_reused else stem)
 
     def _key(self, kind: str, value: str) -> bytes:
         scope = (self._arrival.source, self._identity.client, self._tag, kind, value)
@@ -162,6 +169,9 @@ class Grouper:
 
     def _run_of(self, request: int) -> int:
         return int(self._ledger.value("SELECT run FROM requests WHERE id = ?", request))
+
+    def _model_of(self, request: int) -> Any:
+        return self._ledger.value("SELECT model FROM requests WHERE id = ?", request)
 
     def _has_child(self, request: int) -> bool:
         return bool(self._ledger.value("SELECT 1 FROM requests WHERE parent = ?", request))

@@ -1,5 +1,6 @@
 """What produced a result, and whether two sets of results can be compared."""
 
+import itertools
 import json
 from collections import defaultdict
 
@@ -12,6 +13,7 @@ from served.ledger.selection import Selection
 from served.prompt.parts import preamble_digest
 from served.records import Condition, Json
 
+Sides = tuple[defaultdict[str, list[str]], defaultdict[str, list[str]]]  # for A and B, the runs with each value
 _TOTALS = ("requests", *COUNTS, "uncounted_requests", "tool_calls", "compactions", "swaps", "cache_hit_rate")
 
 
@@ -41,7 +43,7 @@ def _distinct(values: list[Json]) -> list[Json]:
     return list({json.dumps(value, sort_keys=True): value for value in values}.values())
 
 
-def _condition_variables(condition: Condition) -> dict[str, str]:
+def _condition_variables(condition: Condition, model: str | None) -> dict[str, str]:
     """Settings that move together are one variable, so that one change is not counted as several."""
 
     def joined(*values: object) -> str:
@@ -50,11 +52,21 @@ def _condition_variables(condition: Condition) -> dict[str, str]:
     extra = (f"{file.role} {file.sha256[:12]}" for file in condition.weights if file.role in ("projector", "adapter"))
     drafts = (file.sha256[:12] for file in condition.weights if file.role == "draft")
     return {
-        "weights": joined((condition.weights_sha256 or "")[:12], condition.upstream, *extra),
+        "weights": joined(
+            (condition.weights_sha256 or "")[:12],
+            condition.upstream,
+            None if condition.weights_sha256 else model,
+            *extra,
+        ),
         "template": joined((condition.template_sha256 or "")[:12]),
         "engine": joined(condition.engine_build, (condition.engine_config_sha256 or "")[:12]),
         "engine_args": " ".join(condition.engine_args) or "none",
-        "device": joined(condition.device, *condition.gpus, condition.driver),
+        "device": joined(
+            condition.device,
+            *condition.gpus,
+            condition.driver,
+            condition.gpu_layers and f"{condition.gpu_layers} layers",
+        ),
         "context": joined(condition.context),
         "slots": joined(condition.slots),
         "kv_type": joined(condition.kv_type),
@@ -68,49 +80,60 @@ def _condition_variables(condition: Condition) -> dict[str, str]:
     }
 
 
-def _observe(views: Views, run: int) -> tuple[str, list[tuple[str, str]]]:
-    """A run's name, and every value that each variable took in it."""
+def _observe(views: Views, run: int) -> tuple[str, list[tuple[str, str]], tuple[str, str] | None]:
+    """A run's name, every value that each variable took in it, and its task with the digest of its project files."""
     found, opening = manifest(views, run), views.opening_of(run)
     values = [("client", " ".join(filter(None, (found["client"], found["client_version"]))))]
-    for fields in filter(None, (found["condition"], *found["other_conditions"])):
+    conditions = [found["condition"] or {}, *found["other_conditions"]]
+    for fields in conditions if found["condition"] or found["source"] == "import" else ():
         condition = msgspec.convert(fields, Condition)
-        values += _condition_variables(condition).items()
+        values += _condition_variables(condition, found["models_asked"][0]).items()
         values.append(("sampler", json.dumps((condition.sampler or {}) | found["sampler_overrides"], sort_keys=True)))
-    if not found["condition"] and found["source"] == "import":
-        values += [*_condition_variables(Condition()).items(), ("sampler", "{}"), ("preamble", "unknown")]
-    if found["preamble_digest"]:
-        parts = stored_parts(views.ledger, opening)
-        values.append(("preamble", preamble_digest(part for part in parts if part.origin != "project")[:12]))
-        if task := found["tags"].get("task"):  # tasks are meant to differ, and one task's files are not
-            values.append((f"project files of {task}", preamble_digest(p for p in parts if p.origin == "project")[:12]))
-    return found["run"], values
+    if not found["preamble_digest"]:
+        return found["run"], values + [("preamble", "unknown")] * (found["source"] == "import"), None
+    parts, reading = stored_parts(views.ledger, opening), stored_reading(views.ledger, opening)
+    values.append(("preamble", preamble_digest(part for part in parts if part.origin != "project")[:12]))
+    values.append(("output limit", str(found["output_limit"] or "none")))
+    task = found["tags"].get("task") or f"the task {((reading and reading.task) or '')[:8]}"
+    return found["run"], values, (task, preamble_digest(part for part in parts if part.origin == "project")[:12])
 
 
 def compare(views: Views, selections: list[Selection]) -> Json:
-    seen: defaultdict[str, list[defaultdict[str, list[str]]]] = defaultdict(
-        lambda: [defaultdict(list), defaultdict(list)]
-    )
+    seen: defaultdict[str, Sides] = defaultdict(_sides)
+    by_task: defaultdict[str, Sides] = defaultdict(_sides)
     sizes = []
     for side, selection in enumerate(selections):
         if not (runs := selection.runs(views.ledger)):
             raise ServedError(f"no run matches selection {'AB'[side]}, so nothing was compared.")
         sizes.append(len(runs))
-        for name, values in (_observe(views, run) for run in runs):
+        for name, values, project in (_observe(views, run) for run in runs):
             for variable, value in dict.fromkeys(values):
                 seen[variable][side][value].append(name)
-    differences = []
-    for variable, sides in seen.items():
-        if len(values_taken := sides[0].keys() | sides[1].keys()) > 1:
-            label = _sampler_labels(values_taken) if variable == "sampler" else {value: value for value in values_taken}
-            within = [name for name, side in zip("AB", sides, strict=True) if len(side) > 1]
-            listed = [[{"value": label[value], "runs": runs} for value, runs in side.items()] for side in sides]
-            differences.append({"variable": variable, "within": within, "a": listed[0], "b": listed[1]})
-    mixed = any(difference["within"] for difference in differences)
+            if project:
+                by_task[project[0]][side][" ".join(project)].append(name)
+    differences = list(filter(None, itertools.starmap(_difference, seen.items())))
+    # Tasks are meant to differ, and one task's files are not. However many tasks that is, it is one variable.
+    if edited := list(filter(None, (_difference("project files", sides) for sides in by_task.values()))):
+        merged = {key: [item for one in edited for item in one[key]] for key in ("within", "a", "b")}
+        differences.append(edited[0] | merged | {"within": sorted(set(merged["within"]))})
+    comparable = len(differences) <= 1 and not any(difference["within"] for difference in differences)
+    return {"a_runs": sizes[0], "b_runs": sizes[1], "differences": differences, "comparable": comparable}
+
+
+def _sides() -> Sides:
+    return defaultdict(list), defaultdict(list)
+
+
+def _difference(variable: str, sides: Sides) -> Json | None:
+    if len(taken := sides[0].keys() | sides[1].keys()) <= 1:
+        return None
+    label = _sampler_labels(taken) if variable == "sampler" else {value: value for value in taken}
+    a, b = ([{"value": label[value], "runs": runs} for value, runs in side.items()] for side in sides)
     return {
-        "a_runs": sizes[0],
-        "b_runs": sizes[1],
-        "differences": differences,
-        "comparable": len(differences) <= 1 and not mixed,
+        "variable": variable,
+        "within": [n for n, side in zip("AB", sides, strict=True) if len(side) > 1],
+        "a": a,
+        "b": b,
     }
 
 

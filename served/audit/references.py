@@ -1,6 +1,7 @@
 """Holds each series' first requests, and each model's condition, to a reference."""
 
 import functools
+import json
 from typing import Any
 
 from served.audit import alarms
@@ -18,7 +19,7 @@ from served.prompt.diff import Items, changes_between
 from served.prompt.parts import preamble_tokens
 from served.records import Ending
 
-_ONE = "client = ? AND profile = ? AND model = ? AND scope = ?"
+_ONE = f"{alarms.OF_SERIES} AND scope = ?"
 
 
 class References:
@@ -45,7 +46,7 @@ class References:
         return self._tokens(reference) if reference else None
 
     def hold_preamble(self, series: Series, seen: Observation) -> None:
-        for scope in (jump.SHARED, jump.project_scope(seen.parts(), seen.arrival.tags.get("task"))):
+        for scope in (jump.SHARED, self._project_scope(series, seen)):
             now = jump.held(seen.parts(), scope)
             reference = self.find(series, scope) or self._pin(series, scope, seen, now)
             if steps := changes_between(self._held(reference["latest"], scope), now):
@@ -55,14 +56,28 @@ class References:
             if "jump" not in self._config.off:
                 self._judge(series, reference, seen, now)
 
+    def _project_scope(self, series: Series, seen: Observation) -> str:
+        """Untagged, a new set of files is taken for a new task, unless the same task has had more files before."""
+        task, names = seen.arrival.tags.get("task"), jump.held(seen.parts(), "project").keys()
+        sql = f"SELECT * FROM refs WHERE {alarms.OF_SERIES} AND scope LIKE 'files %'"
+        for other in [] if task else self._ledger.run(sql, *series).fetchall():
+            if names < self.items(other).keys() and self._task(other["latest"]) == self._task(seen.request):
+                return str(other["scope"])
+        return jump.project_scope(seen.parts(), task)
+
+    def _task(self, request: int) -> str | None:
+        reading = stored_reading(self._ledger, request)
+        return reading.task if reading else None
+
     def _pin(self, series: Series, scope: str, seen: Observation, now: Items) -> Any:
-        sibling = None
-        if scope == jump.SHARED:
-            sql = "SELECT * FROM refs WHERE client = ? AND profile = ? AND scope = '' ORDER BY request DESC"
-            others = self._ledger.run(sql, series.client, series.profile).fetchall()
-            if others and all(jump.names_differ(self.items(other), now) for other in others):
+        sibling, outside = None, {part.key for part in seen.parts() if part.origin == "outside"}
+        sql = "SELECT * FROM refs WHERE client = ? AND profile = ? AND scope = '' ORDER BY request DESC"
+        if scope == jump.SHARED and (others := self._ledger.run(sql, series.client, series.profile).fetchall()):
+            outside &= {key for other in others for key in json.loads(other["outside"])}
+            if all(jump.names_differ(self.items(other), now) for other in others):
                 sibling = others[0]["sibling"] or others[0]["request"]
         row = {"scope": scope, "request": seen.request, "latest": seen.request, "sibling": sibling}
+        row["outside"] = json.dumps(sorted(outside))
         self._ledger.insert("refs", **series._asdict(), **row)
         self._publish(reference := self.find(series, scope))
         return reference

@@ -9,7 +9,7 @@ from served.drift.preamble_rules import output_reserve
 from served.ledger.store import Ledger
 from served.prompt.clients import CLIENTS
 from served.prompt.parts import PREAMBLE_KINDS, preamble_tokens
-from served.records import Arrival, Condition, Ending, Launch, Miss, Part
+from served.records import Arrival, Condition, Ending, Launch, Miss, Part, was_processed
 
 # Clients choose these values. Past the limit, new ones are counted as "other".
 LABEL_LIMITS = {"client": 16, "profile": 64}
@@ -95,15 +95,10 @@ def count_launch(ledger: Ledger, launch: Launch) -> None:
         totals.observe("served_model_load_seconds", launch.load_seconds)
 
 
-def was_processed(arrival: Arrival, ending: Ending) -> bool:
-    """A refused prompt and a token count have a size, and the model did no work on them."""
-    return ending.outcome != "rejected" and arrival.api != "count_tokens"
-
-
 def count_request(ledger: Ledger, client: str, kind: str, arrival: Arrival, ending: Ending, miss: Miss | None) -> None:
     totals, counts = Totals(ledger, model=arrival.model or "", client=client), ending.counts
     totals.add("served_requests_total", 1, api=arrival.api, kind=kind, outcome=ending.outcome)
-    if not was_processed(arrival, ending):
+    if not was_processed(arrival.api, ending.outcome):
         return
     totals.add("served_prompt_tokens_total", counts.prompt_tokens)
     totals.add("served_cached_tokens_total", counts.cached_tokens)

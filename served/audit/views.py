@@ -11,10 +11,11 @@ from msgspec.structs import asdict
 from served.audit.reading import sections_of, stored_parts, stored_reading
 from served.errors import ServedError
 from served.ledger import facts
+from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.prompt.diff import changes_between, items_of, key_of, text_diff
 from served.prompt.parts import preamble_digest, preamble_tokens
-from served.records import Arrival, Condition, Counts, Ending, Json, Launch, iso_time
+from served.records import Arrival, Condition, Counts, Ending, Json, Launch, iso_time, was_processed
 
 COUNTS = Counts.__struct_fields__
 _TIMES = ("queue_seconds", "first_token_seconds", "decode_seconds", "duration_seconds")
@@ -42,6 +43,13 @@ class Views:
         run = self.ledger.value("SELECT id FROM runs WHERE name IN (?, ?)", name, name.removeprefix("run:"))
         if run and request and not runs_first:
             raise ServedError(f"{name} is both a request and a run. Write request:{name} or run:{name}.")
+        if (
+            not run
+            and (uses := Selection(run=name.removeprefix("run:")).runs(self.ledger))
+            and (runs_first or not request)
+        ):
+            names = ", ".join(self.ledger.value("SELECT name FROM runs WHERE id = ?", use) for use in uses[-5:])
+            raise ServedError(f"{len(uses)} runs have the tag run={name}. Name one; the latest are {names}.")
         if not run and not request:
             raise ServedError(f"there is no request or run {name!r}. `served runs` lists the runs.")
         return ("run", run) if run else ("request", request)
@@ -119,7 +127,7 @@ class Views:
         requests, opening = requests or self.requests_of(run), self.opening_of(run)
         first, parts = next(r for r in requests if r["id"] == opening), stored_parts(self.ledger, opening)
         opens = bool(parts and self.ledger.value("SELECT opens FROM requests WHERE id = ?", opening))
-        worked = [r for r in requests if r["outcome"] != "rejected" and r["api"] != "count_tokens"]
+        worked = [r for r in requests if was_processed(r["api"], r["outcome"])]
         sums = {key: _total(r[key] for r in worked) for key in COUNTS}
         cacheable = _total(r["prompt_tokens"] for r in worked if r["cached_tokens"] is not None)
         by_kind: Counter[str] = Counter()

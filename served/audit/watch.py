@@ -1,7 +1,9 @@
 """The alarm job: puts every request that has ended since its last pass to the rules."""
 
 import functools
+import json
 import time
+from typing import Any
 
 import msgspec
 
@@ -11,7 +13,6 @@ from served.audit.alarms import Series
 from served.audit.progress import surviving
 from served.audit.reading import sections_of, stored_parts
 from served.audit.references import References
-from served.audit.totals import was_processed
 from served.config.schema import AlarmConfig
 from served.drift import jump, preamble_rules, run_rules
 from served.drift.observation import Observation, Rule
@@ -19,8 +20,7 @@ from served.errors import ServedError
 from served.ledger import facts
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
-from served.prompt.diff import Item
-from served.records import Arrival, Ending, Json, Miss
+from served.records import Arrival, Ending, Json, Miss, was_processed
 
 RULES = (*preamble_rules.RULES, *run_rules.RULES)
 
@@ -29,6 +29,7 @@ class Watch:
     def __init__(self, ledger: Ledger, config: AlarmConfig) -> None:
         self._ledger, self._config = ledger, config
         self._references = References(ledger, config)
+        self._spent: dict[int, int] = {}  # by run, as of the last request taken
 
     def catch_up(self) -> None:
         ledger = self._ledger
@@ -38,15 +39,17 @@ class Watch:
                 for seq, request in rows:
                     with ledger.transaction():
                         with surviving(seq):
-                            self._take(request)
+                            self._take(request, seq)
                         ledger.move_cursor("watch", seq)
             with ledger.transaction():
                 for number in alarms.firing_ids(ledger) if self._config.off else ():
                     if (alarm := alarms.find(ledger, number))["rule"] in self._config.off:
                         alarms.end(ledger, alarm, "resolved", time.time())
                 publish(ledger)
+                rules = msgspec.json.encode(msgspec.structs.replace(self._config, webhook=None)).decode()
+                ledger.run("REPLACE INTO settings VALUES ('alarm', ?)", rules)
 
-    def _take(self, request: int) -> None:
+    def _take(self, request: int, seq: int) -> None:
         arrival = facts.get(self._ledger, Arrival, request)
         if arrival.source != "live" or not arrival.model:
             return
@@ -59,7 +62,6 @@ class Watch:
             row["run"],
             row["kind"],
             bool(row["opens"] and parts()),
-            row["client"],
             arrival,
             ending,
             facts.condition_of(self._ledger, ending),
@@ -68,8 +70,8 @@ class Watch:
             sections=functools.cache(lambda: sections_of(self._ledger, request) or []),
             recent_kinds=lambda: self._recent_kinds(row["run"], request),
             needless_swap=lambda: self._needless_swap(row["run"]),
-            run_tokens=lambda: self._run_tokens(row["run"], request),
-            unreviewed_reference=lambda: self._unreviewed_reference(series),
+            run_tokens=lambda: self._run_tokens(row["run"], request, seq),
+            outside_from_the_start=lambda: set(json.loads(self._references.find(series, jump.SHARED)["outside"])),
         )
         if seen.opens:
             self._references.hold_preamble(series, seen)
@@ -93,13 +95,20 @@ class Watch:
             if alarm["cause"] == cause:
                 alarms.sight(ledger, alarm["id"], seen)
                 known = True
-            # A fault that shows mid-run is gone when a whole run has passed without it, which the next start tells.
-            elif seen.opens and (rule.at_opening or alarm["clean_runs"]):
+            elif seen.opens and (rule.at_opening or self._had_a_clean_run(alarm)):
                 alarms.end(ledger, alarm, "resolved", seen.arrival.time)
             elif seen.opens:
-                ledger.run("UPDATE alarms SET clean_runs = 1 WHERE id = ?", alarm["id"])
+                ledger.run("UPDATE alarms SET clean_since = ? WHERE id = ?", seen.request, alarm["id"])
         if finding and cause and not known and not alarms.has_state(ledger, cause, "accepted"):
             alarms.fire(ledger, rule.name, series, scope, seen, finding)
+
+    def _had_a_clean_run(self, alarm: Any) -> bool:
+        """A run began and showed no fault, and no run that did show it has been heard from since."""
+        sql = (
+            "SELECT 1 FROM (SELECT DISTINCT run FROM requests WHERE id > ? LIMIT 100) later "
+            "CROSS JOIN requests USING (run) CROSS JOIN sightings ON request = requests.id WHERE alarm = ?"
+        )
+        return bool(alarm["clean_since"]) and not self._ledger.value(sql, alarm["clean_since"], alarm["id"])
 
     def _run_model(self, run: int) -> str | None:
         return next(iter(self._ledger.column("SELECT model FROM requests WHERE run = ? AND +opens LIMIT 1", run)), None)
@@ -115,19 +124,23 @@ class Watch:
                 return model, ending.swapped_out
         return None
 
-    def _run_tokens(self, run: int, through: int) -> int:
+    def _run_tokens(self, run: int, request: int, seq: int) -> int:
         """Computed and generated ones. Cached tokens cost nothing."""
-        total = 0
-        for request in self._ledger.column("SELECT id FROM requests WHERE run = ? AND +id <= ?", run, through):
-            ending = facts.find(self._ledger, Ending, request)
-            if ending and was_processed(facts.get(self._ledger, Arrival, request), ending):
-                counts = ending.counts
-                total += (counts.prompt_tokens or 0) - (counts.cached_tokens or 0) + (counts.output_tokens or 0)
-        return total
+        sql = "SELECT id FROM requests CROSS JOIN facts ON type = 'ending' AND subject = id WHERE run = ? AND seq <= ?"
+        for number in [request] if run in self._spent else self._ledger.column(sql, run, seq):
+            ending = facts.get(self._ledger, Ending, number)
+            counts = ending.counts
+            spent = (counts.prompt_tokens or 0) - (counts.cached_tokens or 0) + (counts.output_tokens or 0)
+            counted = was_processed(facts.get(self._ledger, Arrival, number).api, ending.outcome)
+            self._spent[run] = self._spent.get(run, 0) + spent * counted
+        return self._spent[run]
 
-    def _unreviewed_reference(self, series: Series) -> list[Item]:
-        reference = self._references.find(series, jump.SHARED)
-        return [] if reference["accepted"] else list(self._references.items(reference).values())
+
+def remembered_config(ledger: Ledger) -> AlarmConfig:
+    """The rules as they were last run, for a command that has no config. Defaults would pass over requests for good."""
+    return msgspec.json.decode(
+        ledger.value("SELECT value FROM settings WHERE name = 'alarm'") or "{}", type=AlarmConfig
+    )
 
 
 def publish(ledger: Ledger) -> None:
@@ -144,6 +157,12 @@ def verdict(ledger: Ledger, selection: Selection) -> list[Json]:
         raise ServedError("no request matches, so nothing was checked." if selection else "the ledger has no requests.")
     if not selection:
         return [alarms.describe(ledger, number) for number in alarms.firing_ids(ledger)]
+    live = (
+        "SELECT 1 FROM requests CROSS JOIN facts ON type = 'arrival' AND subject = id WHERE run = ? AND kind != 'side' "
+        "AND json_extract(data, '$.source') IS NULL AND id NOT IN (SELECT request FROM in_flight)"
+    )
+    if not any(ledger.value(live, run) for run in runs):
+        raise ServedError("nothing was checked: the selected requests are in flight, captured or imported.")
     sql = (
         "SELECT alarm FROM requests CROSS JOIN sightings ON sightings.request = requests.id "
         "CROSS JOIN alarms ON alarms.id = alarm WHERE run = ? AND state != 'accepted'"

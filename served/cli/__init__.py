@@ -30,6 +30,9 @@ def main() -> None:
     except ServedError as error:
         click.echo(f"served: {printable(str(error))}", err=True)
         sys.exit(2)
+    except UnicodeEncodeError:
+        click.echo("served: an argument is not valid UTF-8, or this locale cannot print the output.", err=True)
+        sys.exit(2)
     except OSError as error:
         click.echo(f"served: {printable(os.fsdecode(error.filename or 'error'))}: {error.strerror}.", err=True)
         sys.exit(2)

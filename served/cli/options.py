@@ -51,9 +51,11 @@ class Place:
 
                 Analysis(ledger).catch_up(rebuild=rebuild)
             if check:
-                from served.audit.watch import Watch
+                from served.audit.watch import Watch, remembered_config
+                from served.config.load import find_config
 
-                Watch(ledger, config.alarm).catch_up()
+                has_own = self.config_file or (find_config(None) and not self.state_dir)
+                Watch(ledger, config.alarm if has_own else remembered_config(ledger)).catch_up()
             yield Views(ledger)
 
 

@@ -1,10 +1,8 @@
 """Requests, runs and their differences, for a terminal."""
 
-from typing import Any
-
 from served.cli.output import fields, local_time, number, pairs, percent, say, seconds, table
+from served.records import Json
 
-Json = dict[str, Any]
 _BAR_WIDTH = 24
 _MAIN_SAMPLER_KEYS = ("temperature", "top_k", "top_p", "min_p")
 

@@ -26,7 +26,7 @@ def change_lines(changes: list[Change]) -> tuple[str, ...]:
     rows = []
     for (how, kind, name), group in groups.items():
         what = name[:300] or f"{len(group)} {_VERBS[how]}: {some([change.name for change in group])}"
-        rows.append((_SIGNS[how], kind, what, sum(change.tokens for change in group)))
+        rows.append((_SIGNS[how], kind, " ".join(what.split()), sum(change.tokens for change in group)))
     rows.sort(key=lambda row: (row[1] != "instructions", -abs(row[3])))
     width = max((len(row[2]) for row in rows[:_MAX_LINES]), default=0)
     lines = [f"{sign} {kind:<12}  {what:<{width}}  {tokens:>+7,}" for sign, kind, what, tokens in rows[:_MAX_LINES]]

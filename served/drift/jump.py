@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from served.prompt.diff import Change, Item, Items, changes_between, items_of
-from served.prompt.parts import digest, is_preamble
+from served.prompt.parts import digest, is_steady
 from served.records import Part
 
 SHARED = ""
@@ -15,14 +15,8 @@ MANY_SKILLS = 5
 
 
 def held(parts: Iterable[Part], scope: str) -> Items:
-    """The parts that are held to one reference. The environment and the template's share vary by themselves."""
-    return items_of(
-        part
-        for part in parts
-        if is_preamble(part.kind)
-        and part.kind not in ("environment", "template")
-        and (part.origin == "project") == (scope != SHARED)
-    )
+    """The parts that are held to one reference."""
+    return items_of(part for part in parts if is_steady(part.kind) and (part.origin == "project") == (scope != SHARED))
 
 
 def project_scope(parts: Iterable[Part], task: str | None) -> str:
@@ -70,8 +64,8 @@ def with_names_of(own: Items, sibling: Items) -> Items:
 
 
 def cause_of(changes: list[Change]) -> str:
-    """The same for one edit on every model that it reaches."""
+    """The same for one edit on every model that it reaches. A client may cut a skill's text to fit the model."""
     named = [change for change in changes if change.kind in ("instructions", "skill") or change.server]
     return digest(
-        *sorted(f"{c.change} {c.kind} {c.key} {c.digest if c.change == 'changed' else ''}" for c in named or changes)
+        *sorted(f"{c.change} {c.kind} {c.key} {'' if c.kind == 'skill' else c.digest}" for c in named or changes)
     )

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from served.config.schema import AlarmConfig
-from served.prompt.diff import Item
 from served.prompt.sections import Section
 from served.records import Arrival, Condition, Ending, Miss, Part
 
@@ -17,7 +16,6 @@ class Observation:
     run: int
     kind: str
     opens: bool
-    client: str
     arrival: Arrival
     ending: Ending
     condition: Condition | None
@@ -27,7 +25,7 @@ class Observation:
     recent_kinds: Callable[[], list[str]]
     needless_swap: Callable[[], tuple[str, str] | None]  # by a side request of this run: (loaded, unloaded)
     run_tokens: Callable[[], int]
-    unreviewed_reference: Callable[[], list[Item]]  # the series' reference, unless someone has accepted it
+    outside_from_the_start: Callable[[], set[str]]  # the keys of such parts
 
 
 @dataclass(frozen=True)

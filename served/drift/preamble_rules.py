@@ -9,8 +9,8 @@ from served.prompt.parts import digest, preamble_tokens
 
 def _outside(seen: Observation, config: AlarmConfig) -> Finding | None:
     """One that comes later is the drift alarm's to report."""
-    from_the_start = {(item.kind, item.key) for item in seen.unreviewed_reference()}
-    leaked = items_of(p for p in seen.parts() if p.origin == "outside" and (p.kind, p.key) in from_the_start)
+    from_the_start = seen.outside_from_the_start()
+    leaked = items_of(p for p in seen.parts() if p.origin == "outside" and p.key in from_the_start)
     if not leaked:
         return None
     tokens = sum(item.tokens for item in leaked.values())
@@ -28,7 +28,7 @@ def _room(seen: Observation, config: AlarmConfig) -> Finding | None:
         f"a preamble of {preamble:,} tokens and an output reserve of {reserve:,} "
         f"leave {max(room, 0):,} of {context:,} tokens to work in"
     )
-    return Finding("room", text, ("Raise the model's context, or shrink the preamble.",), preamble)
+    return Finding(f"room {context}", text, ("Raise the model's context, or shrink the preamble.",), preamble)
 
 
 def output_reserve(output_limit: int | None, context: int) -> int:

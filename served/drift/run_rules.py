@@ -19,7 +19,8 @@ def _forbidden(seen: Observation, config: AlarmConfig) -> Finding | None:
             found[needle] = f"{needle!r} in {section.kind} {section.name}"
     for pattern in config.forbid_paths:
         glob = f"*{pattern.removeprefix('~')}*"
-        if path := next((p.path for p in seen.parts() if p.path and fnmatch.fnmatchcase(p.path, glob)), None):
+        paths = (p.path for p in seen.parts() if p.path and not (pattern.startswith("~") and p.origin == "project"))
+        if path := next((path for path in paths if fnmatch.fnmatchcase(path, glob)), None):
             found[pattern] = f"{path} matches {pattern!r}"
     return Finding(repr(sorted(found)), "a request carried what is forbidden", tuple(found.values())) if found else None
 
@@ -48,7 +49,8 @@ def _sampler_override(seen: Observation, config: AlarmConfig) -> Finding | None:
         f"{key} = {json.dumps(value)[:80]}" + (f", in place of {json.dumps(defaults[key])}" if key in defaults else "")
         for key, value in changed.items()
     )
-    return Finding(" ".join(sorted(changed)), "the client overrode the sampler", lines) if changed else None
+    key = json.dumps(changed | ({"seed": "any"} if "seed" in changed else {}), sort_keys=True)
+    return Finding(key, "the client overrode the sampler", lines) if changed else None
 
 
 def _prefix_rewrite(seen: Observation, config: AlarmConfig) -> Finding | None:

@@ -23,7 +23,8 @@ def prune(ledger: Ledger, before: float, now: float) -> int:
     )
     if requests:
         with ledger.transaction():
-            facts.append(ledger, Decision(now, "prune", {"before": before, "through": max(requests)}))
+            details = {"before": before, "through": max(requests), "kept": ledger.column(_STILL_NEEDED)}
+            facts.append(ledger, Decision(now, "prune", details))
     for start in range(0, len(requests), _BATCH):
         with ledger.transaction():
             ledger.db.executemany("DELETE FROM bodies WHERE request = ?", zip(requests[start : start + _BATCH]))

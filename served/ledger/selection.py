@@ -59,7 +59,11 @@ class Selection:
 
     def _newest_first(self, ledger: Ledger, column: str) -> Iterator[int]:
         source, time, number = "requests", "time", "id"
-        tags = list(self.tags.items())
+        named = ledger.value("SELECT id FROM runs WHERE name = ?", self.run)
+        tags = [
+            *self.tags.items(),
+            *([("run", self.run)] if self.run and not named else []),
+        ]  # a reused tag names several
         tests: dict[str, Any] = {}
         if tags:  # led by a tag's index, a rare tag is as quick to find as a common one
             source, time, number = "tags CROSS JOIN requests ON id = tags.request", "at", "tags.request"
@@ -68,14 +72,14 @@ class Selection:
             "model = ?": self.model,
             "client = ?": self.client,
             "kind = ?": self.kind,
-            "run = (SELECT id FROM runs WHERE name = ?)": self.run,
+            "run = ?": named,
             f"{time} >= ?": self.since,
             f"{time} < ?": self.until,
         }
         given = {test: value for test, value in tests.items() if value is not None}
         other_tag = "EXISTS (SELECT 1 FROM tags t WHERE (t.key, t.value, t.at, t.request) = (?, ?, time, id))"
         where = " AND ".join([*given, *[other_tag] * len(tags)]) or "1"
-        if self.run and not self.tags:
+        if named and not self.tags:
             source += " INDEXED BY requests_by_run"
         sql = f"SELECT {column} FROM {source} WHERE {where} ORDER BY {time} DESC, {number} DESC"
         return (row[0] for row in ledger.run(sql, *given.values(), *itertools.chain(*tags)))

@@ -51,7 +51,7 @@ class Ledger:
         with explained(state_dir):
             self.db = sqlite3.connect(self.path, timeout=busy_seconds, isolation_level=None, check_same_thread=False)
             try:
-                self._prepare()
+                self._prepare(create)
             except BaseException:
                 self.db.close()
                 raise
@@ -65,7 +65,7 @@ class Ledger:
             with explained(self.state_dir):
                 raise error
 
-    def _prepare(self) -> None:
+    def _prepare(self, create: bool) -> None:
         self.db.row_factory = sqlite3.Row
         version = self.value("PRAGMA user_version")
         if version > len(MIGRATIONS):
@@ -73,6 +73,8 @@ class Ledger:
                 f"{self.path} has format {version}, and this served knows formats up to {len(MIGRATIONS)}. "
                 "It was written by a newer version: upgrade served."
             )
+        if version == 0 and not create:
+            raise LedgerError(f"{self.path} is empty or is no ledger. If it was one, restore it from a backup.")
         if version == 0:
             self.db.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):

@@ -9,6 +9,8 @@ from served.ledger import bodies, facts
 from served.ledger.store import Ledger
 from served.records import Arrival, Decision
 
+Prune = tuple[float, int, set[int]]  # before when, through which request, and which were kept
+
 
 def first_problem(ledger: Ledger, known_head: tuple[int, str] | None = None) -> str | None:
     """A cut tail, or a chain rewritten from some point on, shows only against a head that was kept elsewhere."""
@@ -18,13 +20,16 @@ def first_problem(ledger: Ledger, known_head: tuple[int, str] | None = None) -> 
 
 def _chain_problem(ledger: Ledger, known_head: tuple[int, str] | None) -> str | None:
     previous, last, analysed, prunes = facts.GENESIS, 0, ledger.cursor_at("analysis"), _prunes(ledger)
-    sql = "SELECT seq, CAST(type AS BLOB), subject, CAST(data AS BLOB), hash FROM facts ORDER BY seq"
-    for seq, raw_kind, subject, data, digest in ledger.run(sql):
+    sql = (
+        "SELECT seq, CAST(type AS BLOB), subject, CAST(data AS BLOB), hash, "
+        "typeof(type) || typeof(subject) || typeof(data) FROM facts ORDER BY seq"
+    )
+    for seq, raw_kind, subject, data, digest, types in ledger.run(sql):
         kind = raw_kind.decode(errors="replace")
         name = f"record {seq} (the {kind} of request {subject})" if kind in ("arrival", "ending") else f"record {seq}"
         if seq != last + 1:
             return f"record {last + 1} was removed or moved: the next one is {name}."
-        if not isinstance(subject, int) or digest != facts.link(previous, seq, kind, subject, data):
+        if types != "textintegertext" or digest != facts.link(previous, seq, kind, subject, data):
             return f"{name} was edited or moved."
         if known_head and known_head[0] == seq and known_head[1] != digest.hex():
             return f"{name} does not have the hash given: it, or a record before it, was rewritten."
@@ -39,26 +44,30 @@ def _chain_problem(ledger: Ledger, known_head: tuple[int, str] | None) -> str | 
     return None
 
 
-def _prunes(ledger: Ledger) -> list[tuple[float, int]]:
+def _prunes(ledger: Ledger) -> list[Prune]:
     found = []
     for data in ledger.column("SELECT CAST(data AS BLOB) FROM facts WHERE type = 'decision'"):
         try:
             decision = msgspec.json.decode(data, type=Decision)
             if decision.action == "prune":
-                found.append((float(decision.details["before"]), int(decision.details["through"])))
+                found.append(
+                    (float(decision.details["before"]), int(decision.details["through"]), set(decision.details["kept"]))
+                )
         except (msgspec.DecodeError, KeyError, TypeError, ValueError):
             continue  # the walk along the chain names it
     return found
 
 
-def _body_problem(ledger: Ledger, request: int, arrival: Arrival, prunes: list[tuple[float, int]]) -> str | None:
+def _body_problem(ledger: Ledger, request: int, arrival: Arrival, prunes: list[Prune]) -> str | None:
     try:
         body = bodies.load(ledger, request)
     except DamagedRecordError:
         return "its body is damaged."
     if body is not None:
         return None if hashlib.sha256(body).hexdigest() == arrival.body_sha256 else "its body was edited."
-    pruned = any(arrival.time < before and request <= through for before, through in prunes)
+    pruned = any(
+        arrival.time < before and request <= through and request not in kept for before, through, kept in prunes
+    )
     return None if pruned or arrival.body_sha256 is None else "its body was removed, and not by `served prune`."
 
 

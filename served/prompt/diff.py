@@ -1,6 +1,7 @@
 """What was added, removed and changed between two prompts."""
 
 import difflib
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -10,7 +11,8 @@ from msgspec import Struct
 from served.prompt.parts import digest
 from served.records import Part
 
-MAX_DIFF_LINES = 4000  # comparing lines takes quadratic time at worst
+MAX_COMPARED_LINES = 1000  # past this both texts are shown whole, since matching lines is worse than quadratic
+_CONTEXT = 2
 
 
 class Item(NamedTuple):
@@ -22,7 +24,6 @@ class Item(NamedTuple):
     tokens: int
     digest: str
     server: str | None
-    origin: str
 
 
 Items = dict[tuple[str, str], Item]
@@ -36,7 +37,6 @@ class Change(Struct, frozen=True):
     tokens: int  # the difference
     digest: str
     server: str | None
-    origin: str
 
 
 def key_of(part: Part) -> tuple[str, str]:
@@ -54,7 +54,6 @@ def items_of(parts: Iterable[Part]) -> Items:
             sum(part.tokens for part in same),
             digest(*(part.stable_digest or part.digest for part in same)),
             same[0].server,
-            same[0].origin,
         )
         for key, same in grouped.items()
     }
@@ -70,12 +69,16 @@ def changes_between(old: Items, new: Items) -> list[Change]:
         item = after or old[key]
         tokens = (after.tokens if after else 0) - (before.tokens if before else 0)
         how: Literal["added", "removed", "changed"] = "changed" if before and after else "added" if after else "removed"
-        changes.append(Change(how, item.kind, item.key, item.name, tokens, item.digest, item.server, item.origin))
+        changes.append(Change(how, item.kind, item.key, item.name, tokens, item.digest, item.server))
     return changes
 
 
 def text_diff(old: str, new: str) -> list[str]:
     before, after = old.splitlines(), new.splitlines()
-    if before and after and max(len(before), len(after)) > MAX_DIFF_LINES:
-        return [f"(over {MAX_DIFF_LINES:,} lines: compare the output of `served show --body`)"]
-    return list(difflib.unified_diff(before, after, lineterm="", n=2))[2:]
+    for _ in range(2):  # drops the lines that they start with in common, then those that they end with
+        shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(before, after, strict=False)))
+        before, after = before[max(0, shared - _CONTEXT) :][::-1], after[max(0, shared - _CONTEXT) :][::-1]
+    if min(len(before), len(after)) > MAX_COMPARED_LINES:
+        return [*(f"-{line}" for line in before), *(f"+{line}" for line in after)]
+    lines = list(difflib.unified_diff(before, after, lineterm="", n=_CONTEXT))[3:]
+    return ["..." if line.startswith("@@") else line for line in lines]

@@ -15,7 +15,7 @@ PREAMBLE_KINDS = ("base", "instructions", "skill", "tool", "mcp", "environment",
 _DOT_DIRECTORY = r"/\.(?:claude|codex|agents|pi|config|opencode)/"
 _ANY_PATH = re.compile(r"(?<![\w./:<-])/[\w.@-]+/[\w./@-]+")
 _CHANGING = re.compile(
-    rf"(?<![\w./-])/[\w./-]{{0,300}}?(?={_DOT_DIRECTORY})"  # a home
+    rf"(?<![\w./-])/[\w./ -]{{0,300}}?(?={_DOT_DIRECTORY})"  # a home
     r"|\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?"
     r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
 )
@@ -29,13 +29,18 @@ def is_preamble(kind: str) -> bool:
     return kind in PREAMBLE_KINDS
 
 
+def is_steady(kind: str) -> bool:
+    """The environment and the template's share vary by themselves."""
+    return is_preamble(kind) and kind not in ("environment", "template")
+
+
 def preamble_tokens(parts: Iterable[Part]) -> int:
     return sum(part.tokens for part in parts if is_preamble(part.kind))
 
 
 def preamble_digest(parts: Iterable[Part]) -> str:
     """The same for two runs whose preambles differ only in date, directory, home and ids."""
-    held = (part for part in parts if is_preamble(part.kind) and part.kind not in ("environment", "template"))
+    held = (part for part in parts if is_steady(part.kind))
     return digest(*sorted(f"{part.kind} {part.key} {part.stable_digest}" for part in held))
 
 
@@ -48,9 +53,10 @@ def to_part(section: Section, identity: Identity, tokens: int, *, estimated: boo
     for directory in filter(None, (identity.directory, identity.project)):
         if len(directory) > 1:  # Claude Code also names a folder after the directory, with dashes
             text = text.replace(directory, ".").replace(re.sub(r"[^A-Za-z0-9]", "-", directory), "-")
+    text = _CHANGING.sub("", text)
     if section.kind in ("base", "tool"):  # clients mention their own temporary and install directories
         text = _ANY_PATH.sub("", text)
-    stable = digest(_CHANGING.sub("", text).strip())
+    stable = digest(text.strip())
     return Part(section.kind, section.name, tokens, exact, key, stable, section.server, section.path, origin, estimated)
 
 
@@ -59,6 +65,7 @@ def _place(section: Section, identity: Identity) -> tuple[str, Literal["project"
         return section.name, "client"
     project = identity.project or identity.directory
     inside = bool(project and project != "/" and path.startswith(project.rstrip("/") + "/"))
+    inside &= not re.match(rf"(?:/root|/(?:home|Users)/[^/]+){_DOT_DIRECTORY}", path)  # the agent started in a home
     if section.kind == "skill":
         name = section.name
     elif not inside and (dotted := re.search(_DOT_DIRECTORY, path)):

@@ -54,7 +54,7 @@ CREATE TABLE refs (
     request INTEGER NOT NULL,
     sibling INTEGER, -- a reference of the same client and profile on another model, which supplies the part names
     latest INTEGER NOT NULL,
-    accepted INTEGER NOT NULL DEFAULT 0,
+    outside TEXT NOT NULL DEFAULT '[]', -- what the series has carried from outside the project since its first run
     PRIMARY KEY (client, profile, model, scope)
 ) WITHOUT ROWID;
 CREATE TABLE alarms (
@@ -74,7 +74,7 @@ CREATE TABLE alarms (
     tokens INTEGER,
     reference_tokens INTEGER,
     runs INTEGER NOT NULL DEFAULT 0,
-    clean_runs INTEGER NOT NULL DEFAULT 0,
+    clean_since INTEGER, -- the first request of a run that may turn out to be clean
     finding TEXT NOT NULL
 );
 CREATE INDEX alarms_by_series ON alarms (state, client, profile, model);
@@ -83,6 +83,7 @@ CREATE INDEX alarms_by_request ON alarms (request);
 CREATE TABLE sightings (request INTEGER, alarm INTEGER, PRIMARY KEY (request, alarm)) WITHOUT ROWID;
 CREATE TABLE changes (id INTEGER PRIMARY KEY, request INTEGER NOT NULL, previous INTEGER NOT NULL, summary TEXT NOT NULL);
 CREATE INDEX changes_by_request ON changes (request);
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     alarm INTEGER NOT NULL,

@@ -12,7 +12,7 @@ _CONTEXT = (
     mark(r"^Contents of (?P<path>(?:/|~|[A-Z]:)[^\n]{1,1000}?)(?: \([^()\n]{1,200}\))?:\n\n", "instructions"),
     mark(r"^</system-reminder>", "reminder", "reminder"),
     mark(r"^# Environment\nYou have been invoked", "environment", "environment"),
-    mark(r"^(?:# )?gitStatus\b", "environment", "git status"),
+    mark(r"^(?:# )?gitStatus:?\sThis is the git status", "environment", "git status"),
     mark(r"^(?:# currentDate\n)?Today's date is", "environment", "date"),
     mark(r"^You are powered by the model", "environment", "model"),
     mark(r"^The following deferred tools are", "base", "deferred tools"),
@@ -24,7 +24,7 @@ _CONTEXT = (
 _LISTS = {
     "skill list": [mark(r"^- (?P<name>[\w.-]+(?::[\w.-]+)*)(?=: |$)", "skill")],
     "deferred tools": [
-        mark(r"^(?P<name>mcp__(?P<server>[\w-]+?)__[\w-]+)$", "tool"),
+        mark(r"^(?P<name>mcp__(?P<server>[\w-]{1,100}?)__[\w-]{1,200})$", "tool"),
         mark(r"^[A-Z]\w+$", "base", "deferred tools"),
     ],
     "MCP servers": [mark(r"^## (?P<server>[\w.:-]+)$", "mcp")],

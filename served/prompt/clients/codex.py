@@ -10,10 +10,10 @@ from served.wire.conversation import Conversation
 from served.wire.sse import json_object
 
 _SKILLS = (
-    mark(r"^- (?P<name>[\w.:-]+?): .*?\(file: (?P<path>[^\n]*)\)$", "skill"),
+    mark(r"^- (?P<name>[\w.:-]{1,200}?): .{0,4000}\(file: (?P<path>[^\n(]{1,1000})\)$", "skill"),
     mark(r"^(?:### How to use skills|</skills_instructions>)", "base", "skill list"),
 )
-_SKILL_ROOT = re.compile(r"^- `(r\d+)` = `(.+)`$", re.MULTILINE)
+_SKILL_ROOT = re.compile(r"^- `(r\d+)` = `([^`\n]+)`$", re.MULTILINE)
 _PROJECT_DOC = "--- project-doc ---"
 _USER_FILE = "~/.codex/AGENTS.md"  # Codex does not say where it read this, and this is the default
 

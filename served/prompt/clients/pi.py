@@ -22,7 +22,8 @@ class Pi(Client):
 
     def recognises(self, headers: Headers, conversation: Conversation) -> bool:
         opening = conversation.opening_text
-        return "operating inside pi" in opening[:200] or opening.startswith(_SUMMARISER)
+        has_its_ending = _SYSTEM[-1].pattern.search(opening[-4096:])  # which a replaced system prompt keeps
+        return "operating inside pi" in opening[:200] or bool(has_its_ending) or opening.startswith(_SUMMARISER)
 
     def identify(self, headers: Headers, conversation: Conversation) -> Identity:
         purpose: Purpose = "compaction" if conversation.opening_text.startswith(_SUMMARISER) else "main"
