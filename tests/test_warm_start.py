@@ -155,3 +155,20 @@ def test_the_least_recently_used_go_first_and_the_ledger_keeps_its_room(tmp_path
     assert not store.make_room("key", 10)
     store.trim()
     assert list(store.directory.iterdir()) == []
+
+
+def test_a_second_task_in_one_directory_resumes_where_the_stock_engine_would_even_after_a_long_run(serve):
+    daemon = serve({"warm": hosted(), "stock": hosted(warm_start=False)}, max_loaded=2)
+
+    def cached(model):
+        counts = []
+        for task, turns in (("One.", 1), ("Two.", 24), ("Three.", 1), ("Four.", 1)):
+            run = Run("claude-code", model=model, task=task, base_tokens=900)
+            for _ in range(turns):
+                counts.append(daemon.call(*run.request(max_tokens=1)).json["usage"]["cache_read_input_tokens"])
+                run.turn()
+        return counts
+
+    warm, stock = cached("warm"), cached("stock")
+    assert stock[1] > 1000
+    assert [(step, a, b) for step, (a, b) in enumerate(zip(warm, stock, strict=True)) if a < b] == []

@@ -1,7 +1,7 @@
 """Where the runs of a series part ways, and having the engine compute a prompt up to there."""
 
 from collections import deque
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from served.engine.launcher import Engine
 from served.warm.outline import Outline, shared_length
@@ -21,8 +21,8 @@ class Forks:
     def __init__(self) -> None:
         self._openings: dict[tuple[str, ...], deque[bytes]] = {}  # the series that ran last comes last
 
-    def choose(self, origin: Origin, outline: Outline, covered: int) -> int | None:
-        """Where this opening left the one most like it. For the first of its kind, where the next is likely to."""
+    def choose(self, origin: Origin, outline: Outline) -> tuple[int, bool]:
+        """Where this opening left the one most like it, or else a guess at where the next will. And which it is."""
         task, directory = outline.text_start(outline.last_user), origin.directory
         earlier = self._openings[origin.series] = self._openings.pop(origin.series, deque(maxlen=4))
         if len(self._openings) > _REMEMBERED_SERIES:
@@ -31,43 +31,47 @@ class Forks:
         fork = max((shared_length(preamble, other) for other in earlier), default=0)
         if preamble not in earlier:
             earlier.append(preamble)
-        if fork < WORTHWHILE_BYTES:
+        if guessed := fork < WORTHWHILE_BYTES:
             fork = min(task, outline.first_mention(directory)) if directory and len(directory) > 1 else task
-        fork = outline.line_start(fork)
-        return fork if fork > covered + WORTHWHILE_BYTES else None
+        return outline.line_start(fork), guessed
 
 
-async def prime(engine: Engine, slot: int, outline: Outline, fork: int) -> tuple[int, Primed] | None:
-    """Leaves the slot at the fork, and returns its length in tokens.
+class Primer:
+    """Has the engine compute a prompt in stages, ahead of the request.
 
     The request goes on from there, so this is work that it would have done anyway. It has to be done apart, since
-    the state of a hybrid model cannot be wound back to the fork afterwards.
+    the state of a hybrid model cannot be wound back afterwards.
     """
 
-    async def render(break_at: int | None) -> str:
-        return str((await engine.process.call("/apply-template", outline.as_request(break_at)))["prompt"])
+    def __init__(self, engine: Engine, slot: int, outline: Outline) -> None:
+        self._engine, self._slot, self._outline = engine, slot, outline
+        self._prompt, self._tokens = b"", list[int]()
+        self.primed: Primed | None = None
 
-    async def tokenize(text: str) -> Any:
-        return (await engine.process.call("/tokenize", {"content": text, "add_special": True}))["tokens"]
-
-    prompt = await render(None)
-    tokens, encoded = await tokenize(prompt), prompt.encode()
-
-    async def tokens_before(place: int) -> int:
-        shared = encoded[: shared_length(encoded, (await render(place)).encode())].decode(errors="ignore")
-        own = await tokenize(shared)
+    async def advance(self, place: int) -> int | None:
+        """To this place in the outline. Returns the slot's length in tokens, or None if it was not worth doing."""
+        if not self._tokens:
+            self._prompt = await self._render(None)
+            self._tokens = await self._tokenize(self._prompt)
+        if len(self._tokens) >= (self._engine.condition.context or 0):
+            return None
+        own = await self._tokenize(self._prompt[: shared_length(self._prompt, await self._render(place))])
         # The last token may merge with whatever follows it in another run.
-        return next((n for n, (a, b) in enumerate(zip(own, tokens, strict=False)) if a != b), len(own) - 1)
+        stop = next((n for n, (a, b) in enumerate(zip(own, self._tokens, strict=False)) if a != b), len(own) - 1)
+        if stop < _WORTHWHILE_TOKENS:
+            return None
+        if self._engine.plan.weights.header.checkpointed:  # the engine makes a checkpoint 4 tokens before the end
+            stop = min(stop + 4, len(self._tokens) - 1)
+        body = {"prompt": self._tokens[:stop], "n_predict": 0, "id_slot": self._slot, "response_fields": ["timings"]}
+        timings = (await self._engine.process.call("/completion", body))["timings"]
+        before = self.primed or Primed(0, 0)
+        self.primed = Primed(before.tokens + timings["prompt_n"], before.milliseconds + timings["prompt_ms"])
+        return stop
 
-    stops = [await tokens_before(fork)]
-    if stops[0] < _WORTHWHILE_TOKENS or len(tokens) >= (engine.condition.context or 0):
-        return None
-    if engine.plan.weights.header.checkpointed and WORTHWHILE_BYTES < outline.first_user < fork - 64:
-        # The engine would have made a checkpoint here by itself. It makes one 4 tokens before the end of any prompt.
-        stops.insert(0, min(stops[0], await tokens_before(outline.text_start(outline.first_user)) + 4))
-    computed, milliseconds = 0, 0.0
-    for stop in dict.fromkeys(stops):
-        body = {"prompt": tokens[:stop], "n_predict": 0, "id_slot": slot, "response_fields": ["timings"]}
-        timings = (await engine.process.call("/completion", body))["timings"]
-        computed, milliseconds = computed + timings["prompt_n"], milliseconds + timings["prompt_ms"]
-    return stops[-1], Primed(computed, milliseconds)
+    async def _render(self, break_at: int | None) -> bytes:
+        answer = await self._engine.process.call("/apply-template", self._outline.as_request(break_at))
+        return str(answer["prompt"]).encode()
+
+    async def _tokenize(self, text: bytes) -> list[int]:
+        body = {"content": text.decode(errors="ignore"), "add_special": True}
+        return list((await self._engine.process.call("/tokenize", body))["tokens"])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from served.engine.launcher import Engine
 from served.engine.process import EngineCallError
-from served.warm.forks import WORTHWHILE_BYTES, Forks, Origin, prime
+from served.warm.forks import WORTHWHILE_BYTES, Forks, Origin, Primer
 from served.warm.outline import Held, Outline, shared_length
 from served.warm.snapshots import Snapshot, Snapshots, new_name, validity_key
 from served.wire.api import Primed
@@ -40,6 +40,13 @@ class Start(NamedTuple):
     restored: bool = False
     primed: Primed | None = None
     checkpoints: tuple[int, ...] = ()
+    turns: int = 0
+
+    @classmethod
+    def at(cls, held: Held, length: int) -> "Start":
+        turns = held.turns if length == held.length else min(held.turns, 2)
+        # The engine keeps 32 checkpoints, makes about 3 a turn, and then thins out the early ones.
+        return cls(checkpoints=tuple(held.checkpoints_within(length)) if turns < 9 else (), turns=turns)
 
 
 class Keeper:
@@ -73,20 +80,34 @@ class Keeper:
         memory = self._memory(engine)
         before, memory.slots[number] = memory.slots[number], Slot()
         if before.tokens and outline.data.startswith(before.data):  # the next turn, which most requests are
-            return Start(checkpoints=tuple(before.held.checkpoints_within(len(outline.data))))
+            return Start.at(before.held, len(before.data))
         if not engine.condition.warm_start:
             return Start()
-        start = Start()
+        start, primer = Start(), Primer(engine, number, outline)
         try:
             covered, start = await self._resume(engine, memory, number, before, outline.data)
-            fork = self._forks.choose(origin(), outline, covered) if outline.is_opening else None
-            if fork and (result := await prime(engine, number, outline, fork)):
-                (tokens, primed), places = result, (*start.checkpoints, outline.first_user, fork)
-                start = Start(start.restored, primed, places)
-                await self._save(engine, number, _held(engine, outline.data[:fork], places), tokens, is_fork=True)
+            for place, keep in self._stages(engine, outline, origin(), covered) if outline.is_opening else ():
+                if tokens := await primer.advance(place):
+                    start = start._replace(checkpoints=(*start.checkpoints, place))
+                    if keep:
+                        held = _held(engine, outline.data[:place], start.checkpoints, 1)
+                        await self._save(engine, number, held, tokens, is_fork=True)
         except EngineCallError as error:
             log.warning("%s: a warm start failed, and the request goes on without: %s", engine.plan.model.name, error)
-        return start
+        return start._replace(primed=primer.primed)
+
+    def _stages(self, engine: Engine, outline: Outline, origin: Origin, covered: int) -> list[tuple[int, bool]]:
+        """The places at which to stop on the way through an opening, and whether to keep a snapshot at each."""
+        fork, guessed = self._forks.choose(origin, outline)
+        if not engine.plan.weights.header.checkpointed:
+            return [(fork, True)] if fork > covered + WORTHWHILE_BYTES else []
+        # A checkpoint in memory does not last, so it does not stand in for one on disk.
+        on_disk, _ = self.snapshots.best(self._memory(engine).key, outline.data)
+        stages = {fork: True} if fork >= covered and fork > on_disk + WORTHWHILE_BYTES else {}
+        # The engine makes a checkpoint at the first user message, unless it already has an earlier one.
+        if (covered or stages) and covered < outline.first_user < outline.last_user:
+            stages.setdefault(outline.text_start(outline.first_user), guessed and outline.first_user > fork)
+        return sorted(stages.items())
 
     async def _resume(
         self, engine: Engine, memory: Memory, number: int, before: Slot, data: bytes
@@ -110,13 +131,13 @@ class Keeper:
             self.snapshots.touch(snapshot)
         if snapshot and restoring:
             if await self._restore(engine, number, snapshot):
-                return on_disk, Start(True, None, tuple(snapshot.held.checkpoints_within(on_disk)))
+                return on_disk, Start.at(snapshot.held, on_disk)._replace(restored=True)
         elif recalling:
             best = cached
             if cached in memory.set_aside:
                 memory.set_aside.remove(cached)
         covered = best.usable(data)
-        return covered, Start(checkpoints=tuple(best.checkpoints_within(covered)))
+        return covered, Start.at(best, covered)
 
     async def _restore(self, engine: Engine, number: int, snapshot: Snapshot) -> bool:
         problem = "it is missing or fails its checksum"
@@ -136,7 +157,8 @@ class Keeper:
         """What a request has left in its slot. `tokens` is None if it did not finish."""
         slot = Slot()
         if outline:
-            held = _held(engine, outline.data, (*start.checkpoints, outline.first_user, outline.last_user))
+            first_user = 0 if start.turns or start.checkpoints else outline.first_user  # only when it had none before
+            held = _held(engine, outline.data, (*start.checkpoints, first_user, outline.last_user), start.turns + 1)
             slot = Slot(held, outline.data, tokens, calls)
         self._memory(engine).slots[number] = slot
 
@@ -184,5 +206,5 @@ class Keeper:
             await asyncio.wait(pending)
 
 
-def _held(engine: Engine, data: bytes, checkpoints: tuple[int, ...]) -> Held:
-    return Held.of(data, list(checkpoints) if engine.plan.weights.header.checkpointed else None)
+def _held(engine: Engine, data: bytes, checkpoints: tuple[int, ...], turns: int) -> Held:
+    return Held.of(data, list(checkpoints) if engine.plan.weights.header.checkpointed else None, turns)

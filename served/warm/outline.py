@@ -79,16 +79,17 @@ class Held(msgspec.Struct, frozen=True):
     """A prompt whose state the engine or a snapshot has: the places where it can resume, with running checksums."""
 
     marks: tuple[tuple[int, int], ...] = ()
+    turns: int = 0  # the requests that built it
 
     @classmethod
-    def of(cls, data: bytes, checkpoints: list[int] | None) -> "Held":
+    def of(cls, data: bytes, checkpoints: list[int] | None, turns: int) -> "Held":
         """Pure attention resumes anywhere, which `checkpoints = None` stands for."""
         places = range(_MARK_SPACING_BYTES, len(data), _MARK_SPACING_BYTES) if checkpoints is None else checkpoints
         marks, start, checksum, view = [], 0, 0, memoryview(data)
         for place in sorted({place for place in (*places, len(data)) if 0 < place <= len(data)}):
             start, checksum = place, zlib.crc32(view[start:place], checksum)
             marks.append((place, checksum))
-        return cls(tuple(marks))
+        return cls(tuple(marks), turns)
 
     @property
     def length(self) -> int:
