@@ -137,11 +137,9 @@ def ledger_size(directory, options):
         side_by_side(
             "served --help", [lambda: subprocess.run([SERVED, "--help"], capture_output=True, check=True)], rounds
         )
-    for command in ("verify", "export", "rebuild", "compare model=a model=b"):
-        line = [SERVED, *command.split(), "--state-dir", daemons[0].state]
-        side_by_side(
-            f"served {command}, at ten thousand", [lambda line=line: subprocess.run(line, capture_output=True)], 1
-        )
+    for command, status in {"verify": 0, "export": 0, "rebuild": 0, "compare model=a model=b": 1}.items():
+        action = partial(daemons[0].cli, *command.split(), expect=status)
+        side_by_side(f"served {command}, at ten thousand", [action], 1)
 
 
 def request_size(directory, options):

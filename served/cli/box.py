@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from served.cli.options import FILE, Place, with_daemon, with_json, with_place
+from served.cli.options import FILE, Place, ignoring_config, with_daemon, with_json, with_place
 from served.cli.output import number, print_json, say, table
 from served.errors import ServedError
 
@@ -76,7 +76,7 @@ def engine() -> None:
     help="llama-cpp-python's source, for a box with no network.",
 )
 @click.option("--if-needed", is_flag=True, help="Do nothing if the environment's own engine fits.")
-@click.option("-c", "--config", expose_value=False, hidden=True)
+@ignoring_config
 def build(device: str, source: Path | None, if_needed: bool) -> None:
     """Compile llama-server for this box, and print its path."""
     import msgspec
@@ -110,7 +110,7 @@ def tune(model: str, budget: float, place: Place, as_json: bool) -> None:
 
 @click.command()
 @click.argument("directory", type=FILE, metavar="DIR")
-@click.option("-c", "--config", expose_value=False, hidden=True)
+@ignoring_config
 def files(directory: Path) -> None:
     """Write out the example config, the systemd unit, the alert rules and the dashboards."""
     package = Path(__file__).parents[1]

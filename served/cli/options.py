@@ -59,6 +59,11 @@ class Place:
             yield Views(ledger)
 
 
+def ignoring_config(command: Command) -> Command:
+    """For a command that needs no config, so that a script can pass the same -c to all."""
+    return click.option("-c", "--config", expose_value=False, hidden=True)(command)
+
+
 def with_place(command: Command) -> Command:
     @click.option("-c", "--config", "config_file", type=FILE, metavar="FILE", help="The config file.")
     @click.option("--state-dir", type=FILE, metavar="DIR", help="The state directory, in place of the config's.")

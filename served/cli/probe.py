@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from served.cli.options import FILE, with_json
+from served.cli.options import FILE, ignoring_config, with_json
 from served.cli.output import number, print_json, say, table
 
 
@@ -19,7 +19,7 @@ from served.cli.output import number, print_json, say, table
     "--expect", multiple=True, metavar="FILE", help="A planted file that must arrive. Default: either project file."
 )
 @click.option("--timeout", default=120.0, type=click.FloatRange(0, min_open=True), help="Seconds to give the client.")
-@click.option("-c", "--config", expose_value=False, hidden=True)
+@ignoring_config
 @with_json
 def probe(
     command: tuple[str, ...],

@@ -77,10 +77,10 @@ def run_probe(
         scratch = Path(name).resolve()
         home, output, ended = scratch / "home", scratch / "output", []
         project, markers = home / PROJECT.removeprefix("~/"), _plant(home)
-        for file in set(expect) - markers.keys():
-            raise ServedError(f"--expect {file} is not planted. Name one of: {', '.join(markers)}.")
-        for variable in (variable for variable in variables if "=" not in variable):
-            raise ServedError(f"--env {variable} has no value. Write NAME=VALUE.")
+        if unplanted := set(expect) - markers.keys():
+            raise ServedError(f"--expect {min(unplanted)} is not planted. Name one of: {', '.join(markers)}.")
+        if bare := [variable for variable in variables if "=" not in variable]:
+            raise ServedError(f"--env {bare[0]} has no value. Write NAME=VALUE.")
 
         async def companion(running: daemon.Daemon) -> None:
             def fill(text: str) -> str:

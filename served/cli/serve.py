@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from served.cli.options import FILE, Place, with_listen, with_place
+from served.cli.options import FILE, Place, ignoring_config, with_listen, with_place
 from served.cli.output import say
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def capture(tokenizer: Path | None, place: Place, listen: str | None) -> None:
 @click.command()
 @click.option("--listen", default="127.0.0.1:0", metavar="HOST:PORT", help="The address (default: any free port).")
 @click.option("--exit", "then_exit", is_flag=True, help="Stop at the end, and do not leave the page open.")
-@click.option("-c", "--config", expose_value=False, hidden=True)
+@ignoring_config
 def demo(listen: str, then_exit: bool) -> None:
     """Play a leak being caught, on the starter model and a scratch ledger."""
     from served.cli.demo import play

@@ -71,7 +71,7 @@ def _document(path: Path) -> Json:
 def _config(document: Json, base: Path) -> Config:
     engine = convert(EngineConfig, as_table(document.pop("engine", {}), "engine"), "engine.")
     alarm = convert(AlarmConfig, as_table(document.pop("alarm", {}), "alarm"), "alarm.")
-    for rule in set(alarm.off) - set(RULES):
+    if (rule := min(set(alarm.off) - set(RULES), default=None)) is not None:
         raise ServedError(f"alarm.off: there is no rule {shown(rule)}. {nearest(rule, RULES)}")
     if engine.binary:
         engine = replace(engine, binary=absolute(engine.binary, base))

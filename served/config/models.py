@@ -80,8 +80,10 @@ def _model(name: str, table: Json, base: Path) -> ModelConfig:
         raise ServedError(f'models.{name} needs exactly one of path, hf and upstream, such as path = "model.gguf".')
     if model.upstream and "@" in model.upstream.split("/")[2]:
         raise ServedError(f"{prefix}upstream holds a password, which the ledger would keep. Use upstream_key.")
-    for key in table.keys() - FOR_UPSTREAM if model.upstream else table.keys() & {"upstream_key", "tokenizer"}:
-        raise ServedError(f"{prefix}{key} has no effect {'with' if model.upstream else 'without'} upstream. Remove it.")
+    idle = table.keys() - FOR_UPSTREAM if model.upstream else table.keys() & {"upstream_key", "tokenizer"}
+    if idle:
+        how = "with" if model.upstream else "without"
+        raise ServedError(f"{prefix}{min(idle)} has no effect {how} upstream. Remove it.")
     if model.device == "cpu" and (model.gpus or model.gpu_layers):
         raise ServedError(f'{prefix}device = "cpu" contradicts gpus and gpu_layers. Remove one of them.')
     _check_flags(model.engine_args, prefix)

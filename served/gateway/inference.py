@@ -134,13 +134,9 @@ async def until_disconnect(receive: Receive) -> None:
 def _outcome(error: RequestError | None) -> Outcome:
     if error is None:
         return "ok"
-    return (
-        "cancelled"
-        if error.status == _CLIENT_LEFT
-        else "failed"
-        if error.status >= 500 or error.status == 424
-        else "rejected"
-    )
+    if error.status == _CLIENT_LEFT:
+        return "cancelled"
+    return "failed" if error.status >= 500 or error.status == 424 else "rejected"
 
 
 def as_request_error(error: BaseException) -> RequestError:

@@ -78,7 +78,7 @@ class Api(ABC):
     def repair(self, body: Json) -> Repaired:
         repaired = Repaired(dict(body))
         extras = dict(table(repaired.body.pop("extra_params", None)))
-        for key in extras.keys() & _PROMPT_KEYS:
+        if key := min(extras.keys() & _PROMPT_KEYS, default=None):
             raise RequestError(400, f"extra_params.{key} would go around the audit. Send `{key}` at the top level.")
         for place in (repaired.body, extras):
             if place.get("n_cmpl", place.get("n")) not in (None, 1):
