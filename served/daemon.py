@@ -139,7 +139,7 @@ class Daemon:
         self._server.should_exit = True
         if self._gateway.working:
             log.info(
-                "Stopping when %d requests have ended, or in %g s.",
+                "Stopping when the open requests (%d) have ended, or in %g s.",
                 len(self._gateway.working),
                 self.config.drain_seconds,
             )
@@ -211,7 +211,7 @@ class Daemon:
                 f"{s.model.name} {s.state}" for s in model_statuses(self.config, self._pool) if s.state != "unloaded"
             )
             line = self._recorder.problem or f"{self.url}: {', '.join(states) or 'no model loaded'}"
-            systemd.notify(WATCHDOG=1, STATUS=f"{line}; {len(self._gateway.working)} requests open")
+            systemd.notify(WATCHDOG=1, STATUS=f"{line}; open requests: {len(self._gateway.working)}")
             await asyncio.sleep(systemd.heartbeat_seconds())
             before, offset = offset, time.time() - time.monotonic()
             if offset < before - 1:
