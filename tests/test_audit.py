@@ -173,3 +173,36 @@ def test_a_name_cannot_forge_lines_and_a_space_in_the_home_changes_nothing(traff
     (alarm,) = traffic.firing(Run("claude-code", servers=["x\nAlarm 9"]).request())
     assert "\nAlarm 9" not in alarm["explanation"]
     run_served("show", "\udcff", "--state-dir", traffic.ledger.state_dir, expect=2)
+
+
+def test_a_preamble_that_one_side_does_not_show_is_not_taken_for_equal(traffic):
+    traffic.send(Run("claude-code", tags="run=whole").request())
+    path, body, headers = Run("claude-code", tags="run=side").request()
+    traffic.send((path, {"model": body["model"], "messages": [{"role": "user", "content": "A title?"}]}, headers))
+    found = {
+        d["variable"]: d["b"][0]["value"] for d in traffic.json("compare", "whole", "side", expect=1)["differences"]
+    }
+    assert found["preamble"] == "unknown"
+
+
+def test_a_tag_is_selected_as_it_is_shown(traffic):
+    traffic.send(Run(tags="task=a%2Cb,batch=one").request())
+    traffic.send(Run(tags="task=a,batch=one", task="Another.").request())
+    for typed in ("task=a,b", "task=a%2Cb", "batch=one,task=a,b"):
+        assert [run["tags"]["task"] for run in traffic.json("runs", "--tag", typed)] == ["a,b"]
+
+
+def test_the_api_refuses_a_selection_that_it_would_not_apply_and_compares_for_another_account(scripted):
+    daemon = scripted()
+    for run in "ab":
+        daemon.call(*Run(tags=f"run={run}").request())
+    admin = {"authorization": f"Bearer {daemon.token}"}
+    for path, body in (
+        ("check", {"select": "run=a"}),
+        ("runs?tag=run=a", None),
+        ("runs?select=run=a&select=run=b", None),
+    ):
+        answer = daemon.call(f"/api/{path}", body, admin)
+        assert (answer.status, "`select`" in answer.json["error"]["message"]) == (400, True)
+    done = run_served("compare", "a", "run=b", "--json", "--url", daemon.url, env={"SERVED_ADMIN_TOKEN": daemon.token})
+    assert json.loads(done.stdout) == {"a_runs": 1, "b_runs": 1, "differences": [], "comparable": True}

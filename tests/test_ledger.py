@@ -83,6 +83,27 @@ def test_a_cut_tail_and_a_rewritten_chain_are_found_with_a_head_from_the_log(scr
     assert "was rewritten" in daemon.cli("verify", "--head", head, expect=1)
 
 
+def test_a_backup_is_whole_and_private_and_going_back_to_it_shows_in_the_log_after_a_restart(scripted, tmp_path):
+    daemon, copy = scripted(), tmp_path / "backup/ledger.db"
+    for requests in (1, 2):
+        daemon.chat()
+        daemon.cli("backup", copy.parent)
+        assert copy.stat().st_mode & 0o777 == 0o600
+        assert len(json.loads(run_served("requests", "--json", "--state-dir", copy.parent).stdout)) == requests
+    run_served("verify", "--state-dir", copy.parent)
+    daemon.cli("backup", daemon.state, expect=2)
+    daemon.chat()
+    daemon.stop()
+    earlier = daemon.log
+    run_served("verify", "--log", "-", "-c", daemon.config, input=earlier.encode())
+    run_served("verify", "--log", "-", "-c", daemon.config, input=b"", expect=2)
+    copy.replace(daemon.state / "ledger.db")
+    daemon.start()
+    daemon.stop()
+    done = run_served("verify", "--log", "-", "-c", daemon.config, input=(earlier + daemon.log).encode(), expect=1)
+    assert b"record 6 was" in done.stdout
+
+
 def test_one_damaged_record_does_not_stop_the_later_ones(traffic, caplog):
     for number in range(3):
         traffic.send(Run(tags=f"run=r{number}").request())

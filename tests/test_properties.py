@@ -128,10 +128,10 @@ TAMPERINGS = [
 def test_any_tampering_is_found_and_the_first_record_is_named(sql, number, junk):
     with scratch_ledger(b"one", b"two", b"three", b"four") as ledger:
         seq, digest = facts.head(ledger)
-        assert first_problem(ledger, (seq, digest.hex())) is None
+        assert first_problem(ledger, [(seq, digest.hex())]) is None
         ledger.db.execute(sql, {"n": number, "junk": junk})
         named = number if " facts " in sql else (number + 1) // 2 * 2 - 1
-        assert first_problem(ledger, (seq, digest.hex())).startswith(f"record {named} ")
+        assert first_problem(ledger, [(seq, digest.hex())]).startswith(f"record {named} ")
 
 
 @given(st.data(), st.sampled_from(shapes.CLIENTS), st.sampled_from(list(APIS.values())))

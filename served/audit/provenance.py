@@ -101,23 +101,26 @@ def _observe(views: Views, run: int) -> tuple[str, list[tuple[str, str]], tuple[
 def compare(views: Views, selections: list[Selection]) -> Json:
     seen: defaultdict[str, Sides] = defaultdict(_sides)
     by_task: defaultdict[str, Sides] = defaultdict(_sides)
-    sizes = []
+    names: tuple[list[str], list[str]] = ([], [])
     for side, selection in enumerate(selections):
         if not (runs := selection.runs(views.ledger)):
             raise ServedError(f"no run matches selection {'AB'[side]}, so nothing was compared.")
-        sizes.append(len(runs))
         for name, values, project in (_observe(views, run) for run in runs):
+            names[side].append(name)
             for variable, value in dict.fromkeys(values):
                 seen[variable][side][value].append(name)
             if project:
                 by_task[project[0]][side][" ".join(project)].append(name)
+    for sides, side in itertools.product(seen.values(), (0, 1)):
+        if not sides[side]:  # what none of a set's runs shows cannot be taken for equal
+            sides[side]["unknown"] = names[side]
     differences = list(filter(None, itertools.starmap(_difference, seen.items())))
     # Tasks are meant to differ, and one task's files are not. However many tasks that is, it is one variable.
     if edited := list(filter(None, (_difference("project files", sides) for sides in by_task.values()))):
         merged = {key: [item for one in edited for item in one[key]] for key in ("within", "a", "b")}
         differences.append(edited[0] | merged | {"within": sorted(set(merged["within"]))})
     comparable = len(differences) <= 1 and not any(difference["within"] for difference in differences)
-    return {"a_runs": sizes[0], "b_runs": sizes[1], "differences": differences, "comparable": comparable}
+    return {"a_runs": len(names[0]), "b_runs": len(names[1]), "differences": differences, "comparable": comparable}
 
 
 def _sides() -> Sides:
@@ -139,11 +142,11 @@ def _difference(variable: str, sides: Sides) -> Json | None:
 
 def _sampler_labels(encoded: set[str]) -> dict[str, str]:
     """Only the keys in which the samplers differ."""
-    samplers = {text: json.loads(text) for text in encoded}
+    samplers = {text: json.loads(text) for text in encoded - {"unknown"}}
     keys = sorted(
         {key for one in samplers.values() for key in one if any(one[key] != o.get(key) for o in samplers.values())}
     )
-    return {
+    return {"unknown": "unknown"} | {
         text: ", ".join(f"{key} {one[key]}" for key in keys if key in one) or "defaults"
         for text, one in samplers.items()
     }

@@ -1,12 +1,14 @@
 """The commands that look after the ledger."""
 
+import contextlib
 import csv
 import json
 import re
+import sqlite3
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -14,25 +16,52 @@ from served.cli.options import FILE, Place, selection, with_json, with_place, wi
 from served.cli.output import print_json, say
 from served.errors import ServedError
 
+_HEAD = r"(\d{1,18}):([0-9a-f]{64})"
+
 
 @click.command()
-@click.option("--head", metavar="N:HASH", help="A head from the daemon's log, which the chain must still hold.")
+@click.option("--head", metavar="N:HASH", help="A head that you kept, which the chain must still hold.")
+@click.option("--log", type=click.File(errors="replace"), help="The daemon's log, or - to pipe it: every head in it.")
 @with_place
 @with_json
-def verify(head: str | None, place: Place, as_json: bool) -> None:
+def verify(head: str | None, log: TextIO | None, place: Place, as_json: bool) -> None:
     """Check that no record was edited, removed or reordered."""
     from served.ledger import facts
     from served.ledger.store import Ledger
     from served.ledger.verify import first_problem
 
-    known = re.fullmatch(r"(\d{1,18}):([0-9a-f]{64})", head.strip()) if head else None
-    if head is not None and not known:
-        raise ServedError("--head takes what the log has after `Ledger head:`, which is a number, a colon and a hash.")
+    heads = [match for line in log or () if (match := re.search(rf"Ledger head: {_HEAD}$", line))]
+    if log and not heads:
+        raise ServedError("--log has no `Ledger head:` line, so there is nothing to hold the ledger to.")
+    if head is not None:
+        if not (given := re.fullmatch(_HEAD, head.strip())):
+            raise ServedError("--head takes what the log has after `Ledger head:`: a number, a colon and a hash.")
+        heads.append(given)
     with Ledger(place.config().state_path) as ledger:
-        problem = first_problem(ledger, (int(known[1]), known[2]) if known else None)
+        problem = first_problem(ledger, ((int(match[1]), match[2]) for match in heads))
         found = {"intact": problem is None, "problem": problem, "head": None if problem else facts.head_text(ledger)}
     print_json(found) if as_json else say(f"Not intact: {problem}" if problem else f"Intact. Head: {found['head']}")
     sys.exit(1 if problem else 0)
+
+
+@click.command()
+@click.argument("directory", type=FILE, metavar="DIR")
+@with_place
+def backup(directory: Path, place: Place) -> None:
+    """Copy the ledger into DIR, whole and private, also while the daemon runs."""
+    from served import paths
+    from served.ledger.store import FILE_NAME, Ledger
+
+    target = directory / FILE_NAME
+    with Ledger(place.config().state_path) as ledger:
+        if Path(f"{target}-wal").exists():
+            raise ServedError(f"{target} is a ledger in use. Name another directory.")
+        with paths.replacing(target) as partial, contextlib.closing(sqlite3.connect(partial)) as copy:
+            try:
+                ledger.db.backup(copy)
+            except sqlite3.Error as error:
+                raise ServedError(f"could not copy the ledger to {target}: {error}.") from None
+    say(str(target))
 
 
 def _cell(value: Any) -> Any:
@@ -108,7 +137,7 @@ def prune(before: str, place: Place, as_json: bool) -> None:
         report = {"requests": pruning.prune(views.ledger, cutoff, now)}
     report["snapshots"] = Snapshots(state_dir, 0).remove_older(cutoff)
     print_json(report) if as_json else say(
-        "Dropped the text of {requests:,} requests, and {snapshots} snapshots.".format(**report)
+        "Requests whose text was dropped: {requests:,}. Snapshots dropped: {snapshots}.".format(**report)
     )
 
 
@@ -123,4 +152,4 @@ def rebuild(place: Place) -> None:
         say(f"Rebuilt {views.ledger.value('SELECT count(*) FROM requests'):,} requests.")
 
 
-COMMANDS = (verify, export, import_, prune, rebuild)
+COMMANDS = (verify, backup, export, import_, prune, rebuild)

@@ -1,6 +1,7 @@
 """Options that several commands share, and what they turn into."""
 
 import functools
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -87,7 +88,11 @@ def with_selection(command: Command) -> Command:
     @functools.wraps(command)
     def wrapped(tags: tuple[str, ...], **rest: Any) -> Any:
         fields = {key: rest.pop(key) for key in ("model", "client", "run", "kind", "since", "until")}
-        items = [f"tag.{tag.strip()}" for given in tags for tag in given.split(",")]
+        if bare := [tag for tag in tags if "=" not in tag]:
+            raise click.BadParameter(f"{bare[0]!r} has no value. Write KEY=VALUE.", param_hint="--tag")
+        # A comma starts another tag only where a key follows, so a value can be typed as it is shown.
+        pairs = [tag.strip().partition("=") for given in tags for tag in re.split(r",(?= *[\w.-]+=)", given)]
+        items = [f"tag.{quote(key, safe='')}={quote(value, safe='%')}" for key, _, value in pairs]
         items += [f"{key}={quote(value, safe='')}" for key, value in fields.items() if value is not None]
         return command(select=",".join(items), **rest)
 

@@ -1,7 +1,8 @@
 """The commands that show what was sent."""
 
 import sys
-from urllib.parse import quote
+import time
+from urllib.parse import quote, urlencode
 
 import click
 
@@ -95,17 +96,24 @@ def manifest(run: str, place: Place, url: str | None, token: str | None, as_json
 @click.argument("a")
 @click.argument("b")
 @with_place
+@with_daemon
 @with_json
-def compare(a: str, b: str, place: Place, as_json: bool) -> None:
+def compare(a: str, b: str, place: Place, url: str | None, token: str | None, as_json: bool) -> None:
     """List what differs between two sets of runs.
 
     A and B are selections, such as profile=isolated or model=qwen,since=2d,until=1d. Exits 1 if more than one variable
     differs, or if one varies within a set.
     """
-    from served.audit import provenance
+    if url:
+        from served.cli.remote import ask
 
-    with place.views() as views:
-        found = provenance.compare(views, [selection(side if "=" in side else f"run={quote(side)}") for side in (a, b)])
+        found = ask(url, token, f"/api/compare?{urlencode({'a': a, 'b': b})}")
+    else:
+        from served.audit import provenance
+        from served.ledger.selection import Selection
+
+        with place.views() as views:
+            found = provenance.compare(views, [Selection.parse_or_run(side, time.time()) for side in (a, b)])
     (print_json if as_json else render.comparison)(found)
     sys.exit(0 if found["comparable"] else 1)
 

@@ -215,7 +215,7 @@ def comparison(found: Json) -> None:
 
     differences = found["differences"]
     if differences:
-        headings = ("variable", f"A ({found['a_runs']} runs)", f"B ({found['b_runs']} runs)")
+        headings = ("variable", f"A (runs: {found['a_runs']})", f"B (runs: {found['b_runs']})")
         table(headings, ((d["variable"], side(d["a"]), side(d["b"])) for d in differences))
     for difference in differences:
         if difference["within"]:

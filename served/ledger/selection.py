@@ -54,6 +54,13 @@ class Selection:
                 raise ServedError(f"{key} is given twice, and no request has both values.")
         return selection
 
+    @classmethod
+    def parse_or_run(cls, text: str, now: float) -> "Selection":
+        """One side of a comparison, where a bare word is a run's name."""
+        if not text.strip():
+            raise ServedError("a comparison takes two selections, a and b, such as profile=isolated.")
+        return cls.parse(text, now) if "=" in text else cls(run=text.strip())
+
     def __bool__(self) -> bool:
         return self != Selection()
 

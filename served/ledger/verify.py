@@ -1,6 +1,7 @@
 """Finds the first record that is not as it was written."""
 
 import hashlib
+from collections.abc import Iterable
 
 import msgspec
 
@@ -12,13 +13,16 @@ from served.records import Arrival, Decision
 Prune = tuple[float, int, set[int]]  # before when, through which request, and which were kept
 
 
-def first_problem(ledger: Ledger, known_head: tuple[int, str] | None = None) -> str | None:
+def first_problem(ledger: Ledger, known_heads: Iterable[tuple[int, str]] = ()) -> str | None:
     """A cut tail, or a chain rewritten from some point on, shows only against a head that was kept elsewhere."""
+    heads: dict[int, set[str]] = {}
+    for seq, digest in known_heads:
+        heads.setdefault(seq, set()).add(digest)
     with ledger.transaction("DEFERRED"):
-        return _chain_problem(ledger, known_head) or _file_problem(ledger)
+        return _chain_problem(ledger, heads) or _file_problem(ledger)
 
 
-def _chain_problem(ledger: Ledger, known_head: tuple[int, str] | None) -> str | None:
+def _chain_problem(ledger: Ledger, heads: dict[int, set[str]]) -> str | None:
     previous, last, analysed, prunes = facts.GENESIS, 0, ledger.cursor_at("analysis"), _prunes(ledger)
     sql = (
         "SELECT seq, CAST(type AS BLOB), subject, CAST(data AS BLOB), hash, "
@@ -31,7 +35,7 @@ def _chain_problem(ledger: Ledger, known_head: tuple[int, str] | None) -> str | 
             return f"record {last + 1} was removed or moved: the next one is {name}."
         if types != "textintegertext" or digest != facts.link(previous, seq, kind, subject, data):
             return f"{name} was edited or moved."
-        if known_head and known_head[0] == seq and known_head[1] != digest.hex():
+        if seq in heads and heads[seq] != {digest.hex()}:
             return f"{name} does not have the hash given: it, or a record before it, was rewritten."
         if kind == "arrival":
             if problem := _body_problem(ledger, subject, msgspec.json.decode(data, type=Arrival), prunes):
@@ -39,7 +43,7 @@ def _chain_problem(ledger: Ledger, known_head: tuple[int, str] | None) -> str | 
             if seq <= analysed and not ledger.value("SELECT 1 FROM requests WHERE id = ?", subject):
                 return f"{name} was removed from the listings. `served rebuild` brings it back."
         previous, last = digest, seq
-    if last < (expected := max(analysed, known_head[0] if known_head else 0)):
+    if last < (expected := max([analysed, *heads])):
         return f"record {last + 1} was removed: the ledger had at least {expected} records, and now ends at {last}."
     return None
 

@@ -1,5 +1,6 @@
 """/api: the same JSON that the commands print."""
 
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -9,22 +10,32 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from served.audit import alarms
-from served.audit.provenance import manifest
+from served.audit.provenance import compare, manifest
 from served.audit.watch import verdict
 from served.errors import LedgerError, ServedError
+from served.ledger.selection import Selection
 from served.web.admin import Admin, limit_of, selection_of
 
 
+def _error(message: str) -> Any:
+    return {"error": {"message": message}}
+
+
 def api_routes(admin: Admin) -> list[Route]:
-    def route(path: str, answer: Callable[[Request], Awaitable[Any]], method: str = "GET") -> Route:
+    def route(path: str, answer: Callable[[Request], Awaitable[Any]], *keys: str, method: str = "GET") -> Route:
         async def endpoint(request: Request) -> Response:
+            has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+            query = request.query_params
             if not admin.admits(request):
-                status, body = 401, {"error": {"message": "Send the admin token: `Authorization: Bearer TOKEN`."}}
+                status, body = 401, _error("The admin token is missing or wrong. It is the text of `admin-token`.")
+            elif has_body or query.keys() - keys or len(query.multi_items()) > len(query):
+                takes = f"{' and '.join(f'`{key}`' for key in keys)} in the query, once" if keys else "no query"
+                status, body = 400, _error(f"This route takes {takes}, and no body.")
             else:
                 try:
                     status, body = 200, await answer(request)
                 except ServedError as error:
-                    status, body = 503 if isinstance(error, LedgerError) else 404, {"error": {"message": str(error)}}
+                    status, body = 503 if isinstance(error, LedgerError) else 404, _error(str(error))
             return Response(msgspec.json.encode(body), status, {"cache-control": "no-store"}, "application/json")
 
         return Route(path, endpoint, methods=[method])
@@ -50,12 +61,17 @@ def api_routes(admin: Admin) -> list[Route]:
         await admin.check()
         return await admin.read(lambda views: verdict(views.ledger, selection_of(request)))
 
+    async def compared(request: Request) -> Any:
+        sides = [Selection.parse_or_run(request.query_params.get(side, ""), time.time()) for side in "ab"]
+        return await admin.read(lambda views: compare(views, sides))
+
     return [
-        route("/api/requests", requests),
-        route("/api/runs", runs),
+        route("/api/requests", requests, "select", "limit"),
+        route("/api/runs", runs, "select", "limit"),
+        route("/api/compare", compared, "a", "b"),
         route("/api/show/{name:path}", show),
         route("/api/manifest/{name:path}", run_manifest),
-        route("/api/alarms", listed_alarms),
-        route("/api/check", check, "POST"),
+        route("/api/alarms", listed_alarms, "limit"),
+        route("/api/check", check, "select", method="POST"),
         route("/api/models", lambda _: admin.models()),
     ]
