@@ -1,5 +1,6 @@
 """Loading, swapping, crashing and leaving."""
 
+import asyncio
 import hashlib
 import os
 import shutil
@@ -12,7 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import pairwise
 
+import pytest
+
 from served.engine.build import find_engine
+from served.engine.process import EngineCallError, Process
 from tests.conftest import hosted, journal, write_script
 from tests.support import models
 from tests.support.daemon import is_running, until
@@ -319,3 +323,13 @@ def test_a_stop_does_not_wait_for_a_download_or_a_stalled_upload(serve):
             daemon.call("/health")
             daemon.stop()
     assert [request["outcome"] for request in daemon.json("requests")] == ["cancelled"]
+
+
+def test_a_call_after_the_engine_is_gone_is_an_engine_error(tmp_path):
+    async def after_its_end():
+        process = await Process.start(["/bin/sh", "-c", "exit 1"], {}, str(tmp_path), 0)
+        await process.stop()
+        await process.call("/health")
+
+    with pytest.raises(EngineCallError, match="has exited"):
+        asyncio.run(after_its_end())

@@ -46,7 +46,7 @@ class Process:
         self._following = asyncio.create_task(self.log.follow(child.stdout))
         # A connection for each request: closing it is what cancels, and the engine drops idle ones after 5 s.
         connector = aiohttp.UnixConnector(socket_path, force_close=True, limit=0)
-        self.http = aiohttp.ClientSession("http://engine", connector=connector, timeout=aiohttp.ClientTimeout())
+        self._http = aiohttp.ClientSession("http://engine", connector=connector, timeout=aiohttp.ClientTimeout())
 
     @classmethod
     async def start(cls, command: list[str], environment: dict[str, str], cwd: str, sockets_fd: int) -> "Process":
@@ -69,6 +69,12 @@ class Process:
     @property
     def alive(self) -> bool:
         return self._child.returncode is None
+
+    @property
+    def http(self) -> aiohttp.ClientSession:
+        if self._http.closed:  # a request can be between two calls when its engine dies
+            raise aiohttp.ClientConnectionError("the engine has exited")
+        return self._http
 
     async def call(self, path: str, body: Any = None) -> Any:
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
@@ -119,7 +125,7 @@ class Process:
         killer = asyncio.get_running_loop().call_later(_TERMINATE_SECONDS, self.send_signal, signal.SIGKILL)
         await self._child.wait()
         killer.cancel()
-        await self.http.close()
+        await self._http.close()
         Path(self._socket_path).unlink(missing_ok=True)
 
     def resident_bytes(self) -> int | None:

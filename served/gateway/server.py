@@ -48,10 +48,12 @@ def url_of(listener: socket.socket) -> str:
 
 
 class _Protocol(HttpToolsProtocol):
-    """uvicorn waits for a request's headers without a bound on time or size."""
+    """uvicorn waits for a request's headers, and for the rest of a refused body, without a bound."""
 
     _deadline: asyncio.TimerHandle | None = None
     _header_bytes = 0
+    _in_body = False
+    _lingering: asyncio.TimerHandle | None = None
 
     def _expect_headers(self) -> None:
         if self._deadline is None:
@@ -76,8 +78,19 @@ class _Protocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if self._deadline:
             self._deadline.cancel()
-        self._deadline = None
+        self._deadline, self._in_body = None, True
         super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if self._lingering:
+            self._lingering.cancel()
+        self._in_body = False
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        if self._in_body and not self.pipeline:  # not at once: most clients send all before they read
+            self._lingering = self.loop.call_later(HEADER_SECONDS, self.transport.abort)
+        super().on_response_complete()
 
 
 class Server(uvicorn.Server):
