@@ -17,6 +17,7 @@ import pytest
 
 from served.engine.build import find_engine
 from served.engine.process import EngineCallError, Process
+from served.paths import locked
 from tests.conftest import hosted, journal, write_script
 from tests.support import models
 from tests.support.daemon import is_running, until
@@ -326,10 +327,10 @@ def test_a_stop_does_not_wait_for_a_download_or_a_stalled_upload(serve):
 
 
 def test_a_call_after_the_engine_is_gone_is_an_engine_error(tmp_path):
-    async def after_its_end():
-        process = await Process.start(["/bin/sh", "-c", "exit 1"], {}, str(tmp_path), 0)
+    async def after_its_end(sockets):
+        process = await Process.start(["/bin/sh", "-c", "exit 1"], {}, str(tmp_path), sockets)
         await process.stop()
         await process.call("/health")
 
-    with pytest.raises(EngineCallError, match="has exited"):
-        asyncio.run(after_its_end())
+    with locked(tmp_path) as sockets, pytest.raises(EngineCallError, match="has exited"):
+        asyncio.run(after_its_end(sockets))
