@@ -95,7 +95,9 @@ def test_a_backup_is_whole_and_private_and_going_back_to_it_shows_in_the_log_aft
     daemon.chat()
     daemon.stop()
     earlier = daemon.log
-    run_served("verify", "--log", "-", "-c", daemon.config, input=earlier.encode())
+    run_served(
+        "verify", "--log", "-", "-c", daemon.config, input=f"{earlier}a file: Ledger head: 99:{'0' * 64}\n".encode()
+    )
     run_served("verify", "--log", "-", "-c", daemon.config, input=b"", expect=2)
     copy.replace(daemon.state / "ledger.db")
     daemon.start()

@@ -17,6 +17,7 @@ from served.cli.output import print_json, say
 from served.errors import ServedError
 
 _HEAD = r"(\d{1,18}):([0-9a-f]{64})"
+_LOGGED_HEAD = re.compile(rf"(?:[\d-]+ [\d:]+ )?Ledger head: {_HEAD}")  # a whole line: others can quote a client
 
 
 @click.command()
@@ -30,9 +31,9 @@ def verify(head: str | None, log: TextIO | None, place: Place, as_json: bool) ->
     from served.ledger.store import Ledger
     from served.ledger.verify import first_problem
 
-    heads = [match for line in log or () if (match := re.search(rf"Ledger head: {_HEAD}$", line))]
+    heads = [match for line in log or () if (match := _LOGGED_HEAD.fullmatch(line.strip("\r\n")))]
     if log and not heads:
-        raise ServedError("--log has no `Ledger head:` line, so there is nothing to hold the ledger to.")
+        raise ServedError("--log has no `Ledger head:` line to hold the ledger to. With journalctl, use -o cat.")
     if head is not None:
         if not (given := re.fullmatch(_HEAD, head.strip())):
             raise ServedError("--head takes what the log has after `Ledger head:`: a number, a colon and a hash.")

@@ -48,7 +48,9 @@ grep -q '"finish_reason":"length"' /tmp/stream
 logged "Stopping when"
 [ "$(show Result)" = success ]
 [ "$(engines)" = 0 ]
-as_served verify
+journalctl -u served -o cat | as_served verify --log -
+as_served backup /var/cache/served/backup
+as_served verify --state-dir /var/cache/served/backup
 echo "PASSED: stopped after draining a stream"
 
 systemd-analyze verify /etc/systemd/system/served.service
