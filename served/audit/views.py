@@ -118,6 +118,12 @@ class Views:
         number, is_run = self.request_named(name)
         return self.detail(number) | {"summary": self.run(self.run_named(name)) if is_run else None}
 
+    def selected_requests(self, selection: Selection, limit: int | None) -> list[Json]:
+        return [self.request(number) for number in selection.requests(self.ledger, limit)]
+
+    def selected_runs(self, selection: Selection, limit: int | None) -> list[Json]:
+        return [self.run(number) for number in selection.runs(self.ledger, limit)]
+
     def requests_of(self, run: int) -> list[Json]:
         return [
             self.request(n) for n in self.ledger.column("SELECT id FROM requests WHERE run = ? ORDER BY time, id", run)

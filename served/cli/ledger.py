@@ -1,10 +1,8 @@
 """The commands that look after the ledger."""
 
-import contextlib
 import csv
 import json
 import re
-import sqlite3
 import sys
 import time
 from pathlib import Path
@@ -50,19 +48,10 @@ def verify(head: str | None, log: TextIO | None, place: Place, as_json: bool) ->
 @with_place
 def backup(directory: Path, place: Place) -> None:
     """Copy the ledger into DIR, whole and private, also while the daemon runs."""
-    from served import paths
-    from served.ledger.store import FILE_NAME, Ledger
+    from served.ledger.store import Ledger
 
-    target = directory / FILE_NAME
     with Ledger(place.config().state_path) as ledger:
-        if Path(f"{target}-wal").exists():
-            raise ServedError(f"{target} is a ledger in use. Name another directory.")
-        with paths.replacing(target) as partial, contextlib.closing(sqlite3.connect(partial)) as copy:
-            try:
-                ledger.db.backup(copy)
-            except sqlite3.Error as error:
-                raise ServedError(f"could not copy the ledger to {target}: {error}.") from None
-    say(str(target))
+        say(str(ledger.copy_into(directory)))
 
 
 def _cell(value: Any) -> Any:

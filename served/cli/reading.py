@@ -24,7 +24,7 @@ def _nothing(select: str) -> ServedError:
 def requests(place: Place, select: str, limit: int, as_json: bool) -> None:
     """List requests."""
     with place.views() as views:
-        found = [views.request(number) for number in selection(select).requests(views.ledger, limit or None)]
+        found = views.selected_requests(selection(select), limit or None)
     if not found:
         raise _nothing(select)
     (print_json if as_json else render.requests)(found)
@@ -38,7 +38,7 @@ def requests(place: Place, select: str, limit: int, as_json: bool) -> None:
 def runs(place: Place, select: str, limit: int, as_json: bool) -> None:
     """List runs, each with its totals."""
     with place.views() as views:
-        found = [views.run(number) for number in selection(select).runs(views.ledger, limit or None)]
+        found = views.selected_runs(selection(select), limit or None)
     if not found:
         raise _nothing(select)
     (print_json if as_json else render.runs)(found)

@@ -3,11 +3,12 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from served.errors import LedgerError
+from served import paths
+from served.errors import LedgerError, ServedError
 
 FILE_NAME = "ledger.db"
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
@@ -85,6 +86,17 @@ class Ledger:
         """SQLite goes on writing to a deleted file, and all of it would be lost."""
         if not os.path.exists(self.path) or self.path.stat().st_ino != self._inode:
             raise LedgerError(f"the ledger {self.path} was deleted or replaced. Restart served.")
+
+    def copy_into(self, directory: Path) -> Path:
+        target = directory / FILE_NAME
+        if Path(f"{target}-wal").exists():
+            raise ServedError(f"{target} is a ledger in use. Name another directory.")
+        with paths.replacing(target) as partial, closing(sqlite3.connect(partial)) as copy:
+            try:
+                self.db.backup(copy)
+            except sqlite3.Error as error:
+                raise ServedError(f"could not copy the ledger to {target}: {error}.") from None
+        return target
 
     @contextmanager
     def transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:

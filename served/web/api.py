@@ -42,11 +42,11 @@ def api_routes(admin: Admin) -> list[Route]:
 
     async def requests(request: Request) -> Any:
         selection, limit = selection_of(request), limit_of(request)
-        return await admin.read(lambda views: [views.request(n) for n in selection.requests(views.ledger, limit)])
+        return await admin.read(lambda views: views.selected_requests(selection, limit))
 
     async def runs(request: Request) -> Any:
         selection, limit = selection_of(request), limit_of(request)
-        return await admin.read(lambda views: [views.run(n) for n in selection.runs(views.ledger, limit)])
+        return await admin.read(lambda views: views.selected_runs(selection, limit))
 
     async def show(request: Request) -> Any:
         return await admin.read(lambda views: views.show(request.path_params["name"]))

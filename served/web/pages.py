@@ -81,8 +81,8 @@ def _growth(views: Views, request: Request) -> Json:
 
 
 def _runs(views: Views, request: Request) -> Json:
-    runs = selection_of(request).runs(views.ledger, limit_of(request))
-    return {"runs": [views.run(run) for run in reversed(runs)], "select": request.query_params.get("select", "")}
+    runs = views.selected_runs(selection_of(request), limit_of(request))
+    return {"runs": runs[::-1], "select": request.query_params.get("select", "")}
 
 
 def _show(views: Views, request: Request) -> Json:
