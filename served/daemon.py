@@ -13,27 +13,27 @@ from pathlib import Path
 
 from served import state
 from served.audit.analyst import Analyst
-from served.audit.recorder import Recorder
 from served.config.schema import Config
-from served.engine.files import FileFacts
+from served.engine.files import FileCache
 from served.engine.launcher import Launcher
 from served.engine.pool import Pool
 from served.engine.weights import find_weights
 from served.errors import RequestError, ServedError
 from served.gateway.capture import Capture
+from served.gateway.external_launches import ExternalLaunches
 from served.gateway.inference import Gateway
 from served.gateway.local import Local
 from served.gateway.routes import client_routes
 from served.gateway.routing import Router
 from served.gateway.server import Server, bind, check_exposure, url_of
-from served.gateway.standing import StandingLaunches
 from served.gateway.upstream import Upstream, upstream_key
+from served.ledger.recorder import Recorder
 from served.monitor import systemd
 from served.monitor.jobs import Jobs
 from served.monitor.notifier import Notifier
 from served.monitor.status import Status, describe_model, model_statuses
 from served.records import Json, Source
-from served.warm.keeper import Keeper
+from served.warm.prefix_cache import PrefixCache
 from served.warm.snapshots import Snapshots
 from served.web.admin import Admin
 from served.web.app import application
@@ -43,7 +43,7 @@ HUNG_ENGINE_SECONDS = 300
 Companion = Callable[["Daemon"], Awaitable[None]]
 
 
-def checked(config: Config, facts: FileFacts) -> Config:
+def checked(config: Config, file_cache: FileCache) -> Config:
     """Refuses what could never be served. Reads headers, and hashes nothing."""
     if not config.models:
         raise ServedError('the config has no models. Add [models.NAME] with path = "model.gguf".')
@@ -51,9 +51,9 @@ def checked(config: Config, facts: FileFacts) -> Config:
         upstream_key(model)
         try:
             if model.path:
-                find_weights(model, facts)
+                find_weights(model, file_cache)
             if model.tokenizer:
-                facts.header(model.tokenizer)
+                file_cache.header(model.tokenizer)
         except ServedError as error:
             raise ServedError(f"{model.name}: {error}") from None
     return config
@@ -67,11 +67,11 @@ def run(read_config: Callable[[], Config], companion: Companion, source: Source 
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     config = read_config()
-    facts = FileFacts(config.state_path)
-    config = checked(config, facts)
+    file_cache = FileCache(config.state_path)
+    config = checked(config, file_cache)
 
     async def main() -> None:
-        await Daemon(config, read_config, facts, listener, source).serve(companion)
+        await Daemon(config, read_config, file_cache, listener, source).serve(companion)
 
     with bind(config) as listener, state.sole_daemon(config.state_path):
         uvloop.run(main())
@@ -82,22 +82,22 @@ class Daemon:
         self,
         config: Config,
         read_config: Callable[[], Config],
-        facts: FileFacts,
+        file_cache: FileCache,
         listener: socket.socket,
         source: Source,
     ) -> None:
-        self.config, self._read_config, self._facts, self._listener = config, read_config, facts, listener
+        self.config, self._read_config, self._files, self._listener = config, read_config, file_cache, listener
         self.state_dir, self.url = config.state_path, url_of(listener)
         self.token = state.admin_token(self.state_dir)
         self._recorder, self._analyst = Recorder(self.state_dir), Analyst(self.state_dir)
         self._recorder.on_ending = self._analyst.nudge
         self._notifier = Notifier(self.state_dir)
-        self._keeper = Keeper(Snapshots(self.state_dir, int(config.snapshot_gb * 1e9)))
+        self._prefix_cache = PrefixCache(Snapshots(self.state_dir, int(config.snapshot_gb * 1e9)))
         runtime_dir = Path(os.environ.get("RUNTIME_DIRECTORY") or self.state_dir / "run")
-        self._launcher = Launcher(facts, runtime_dir, self._keeper.snapshots.directory)
-        self._pool = Pool(config, self._launcher, self._recorder.launched, self._keeper.before_unload)
-        self._upstream, local = Upstream(self._recorder, facts), Local(self._pool, self._keeper)
-        answer = local.answer if source == "live" else Capture(StandingLaunches(self._recorder, facts)).answer
+        self._launcher = Launcher(file_cache, runtime_dir, self._prefix_cache.snapshots.directory)
+        self._pool = Pool(config, self._launcher, self._recorder.launched, self._prefix_cache.before_unload)
+        self._upstream, local = Upstream(self._recorder, file_cache), Local(self._pool, self._prefix_cache)
+        answer = local.answer if source == "live" else Capture(ExternalLaunches(self._recorder, file_cache)).answer
         router = Router(self._pool)
         self._gateway = Gateway(lambda: self.config, self._recorder, router, answer, self._upstream.answer, source)
         admin = Admin(self.state_dir, self.token, self._analyst.catch_up, self.check, self._models)
@@ -151,9 +151,9 @@ class Daemon:
         await asyncio.wait([serving], timeout=2)
         self._server.drop_connections()
         await asyncio.wait([serving], timeout=2)
-        self._facts.stopping.set()
+        self._files.stopping.set()
         await self._pool.close()
-        await self._keeper.settle()
+        await self._prefix_cache.settle()
         self._jobs.stop()
         for task in (serving, *self._tasks):
             task.cancel()
@@ -195,7 +195,7 @@ class Daemon:
         await self._notifier.deliver(self.config.alarm.webhook, (self.config.public_url or self.url).rstrip("/"))
 
     async def _tend(self) -> None:
-        self._keeper.snapshots.trim()
+        self._prefix_cache.snapshots.trim()
         if (head := await self._recorder.head()) != self._logged_head:
             log.info("Ledger head: %s", head)
             self._logged_head = head
@@ -222,7 +222,7 @@ class Daemon:
         async with self._reloading:
             systemd.notify(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
             try:
-                config = await asyncio.to_thread(lambda: checked(self._read_config(), self._facts))
+                config = await asyncio.to_thread(lambda: checked(self._read_config(), self._files))
                 check_exposure(config)
                 for key in ("listen", "state_dir"):
                     if getattr(config, key) != getattr(self.config, key):
@@ -232,7 +232,7 @@ class Daemon:
                 log.error("The config was not reloaded, and the old one still runs: %s", error)
             else:
                 self.config, self._config_is_good = config, True
-                self._keeper.snapshots.limit_bytes = int(config.snapshot_gb * 1e9)
+                self._prefix_cache.snapshots.limit_bytes = int(config.snapshot_gb * 1e9)
                 self._pool.reconfigure(config)
                 self._schedule()
                 self._background(self._get_ready())
@@ -241,7 +241,7 @@ class Daemon:
 
     async def _models(self) -> list[Json]:
         statuses = model_statuses(self.config, self._pool)
-        return await asyncio.to_thread(lambda: [describe_model(status, self._facts) for status in statuses])
+        return await asyncio.to_thread(lambda: [describe_model(status, self._files) for status in statuses])
 
     async def _status(self) -> Status:
         await self._analyst.wait_briefly()
@@ -261,7 +261,7 @@ class Daemon:
             "served_config_reload_success": ("0 if the last reload was refused.", self._config_is_good),
             "served_snapshot_bytes": (
                 "Disk used by snapshots.",
-                sum(s.size_bytes for s in self._keeper.snapshots.all()),
+                sum(s.size_bytes for s in self._prefix_cache.snapshots.all()),
             ),
         }
         return Status(model_statuses(self.config, self._pool), gauges)

@@ -12,7 +12,7 @@ import pytest
 
 from served.config.schema import EngineConfig, ModelConfig
 from served.engine import build, gpu
-from served.engine.files import FileFacts
+from served.engine.files import FileCache
 from served.engine.launcher import Launcher
 from served.errors import ServedError
 from served.monitor.gpu_metrics import gpu_metrics
@@ -53,7 +53,7 @@ def two_cards(monkeypatch, tmp_path):
 
 def launch(tmp_path, script, **keys):
     async def once():
-        launcher = Launcher(FileFacts(tmp_path), tmp_path / "run", tmp_path / "snapshots")
+        launcher = Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path / "snapshots")
         model = ModelConfig("m", str(tmp_path), path=str(models.model()), **keys)
         engine = await launcher.launch(model, EngineConfig(str(scripted_engine(tmp_path)["binary"])))
         await engine.process.stop()
@@ -83,7 +83,7 @@ def test_a_partial_offload_fails_unless_the_config_asks_for_it(two_cards, tmp_pa
 def test_the_real_cpu_engine_refuses_the_cuda_flags(two_cards, tmp_path):
     if any(build.find_engine([]).parents[1].glob("lib*/libggml-cuda*")):
         pytest.skip("this engine has CUDA")
-    launcher = Launcher(FileFacts(tmp_path), tmp_path / "run", tmp_path / "snapshots")
+    launcher = Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path / "snapshots")
     with pytest.raises(ServedError, match="invalid device: CUDA0"):
         asyncio.run(
             launcher.launch(ModelConfig("m", path=str(models.model())), EngineConfig(str(build.find_engine([]))))

@@ -19,7 +19,7 @@ from served.prompt.clients import CLIENTS, client_for
 from served.prompt.parts import to_part
 from served.prompt.split import split
 from served.records import Arrival, Counts, Ending
-from served.warm.outline import outline_of
+from served.warm.prompt_key import prompt_key_of
 from served.wire import APIS, body, sse
 from served.wire.api import Reply
 from served.wire.tags import parse_tags
@@ -142,9 +142,9 @@ def test_any_json_is_repaired_or_refused_and_can_be_analysed(data, client, other
     for api in (other_api, next(api for api in APIS.values() if path.startswith(api.path))):
         with contextlib.suppress(RequestError):
             repaired = api.repair(sent).body
-            outline = outline_of(api.conversation(repaired), api.template_options(repaired))
-            place = outline.line_start(data.draw(st.integers(0, len(outline.data))))
-            assert not (outline.is_opening and place) or json.loads(outline.as_request(place))
+            prompt_key = prompt_key_of(api.conversation(repaired), api.template_options(repaired))
+            place = prompt_key.line_start(data.draw(st.integers(0, len(prompt_key.data))))
+            assert not (prompt_key.is_first_request and place) or json.loads(prompt_key.as_request(place))
         conversation = api.conversation(sent)
         parsed = Parsed(client_for(headers, conversation), conversation)
         identity = read(Arrival(0, api.name, headers=headers), parsed).identity
@@ -156,7 +156,7 @@ def test_any_json_is_repaired_or_refused_and_can_be_analysed(data, client, other
 def test_any_event_can_be_read(data, name):
     api, reply = APIS[name], Reply()
     for event in damaged(data, api.canned("m", Counts(3, 1, None, 2), "Hi", ("f", {}))[1]):
-        api.read(body.table(event), reply)
+        api.read(body.as_object(event), reply)
     assert all(isinstance(text, str) for call in reply.calls for text in call)
 
 

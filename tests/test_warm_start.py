@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from served.warm import snapshots
-from served.warm.outline import Held
+from served.warm.prompt_key import CachedPrefix
 from tests.conftest import hosted
 from tests.support import models
 from tests.support.daemon import until
@@ -142,7 +142,7 @@ def test_the_least_recently_used_go_first_and_the_ledger_keeps_its_room(tmp_path
 
     def add(name, size_bytes=100):
         (store.directory / name).write_bytes(b"x" * size_bytes)
-        store.add(snapshot := store.seal(snapshots.Snapshot(name, "key", Held(), True, 10, size_bytes, 0)))
+        store.add(snapshot := store.seal(snapshots.Snapshot(name, "key", CachedPrefix(), True, 10, size_bytes, 0)))
         return snapshot
 
     oldest = add("a")

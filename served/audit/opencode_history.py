@@ -10,7 +10,7 @@ from served.errors import ServedError
 from served.ledger import facts
 from served.ledger.store import Ledger
 from served.records import Arrival, Counts, Ending, Json, Outcome
-from served.wire.body import count, table, text
+from served.wire.body import as_count, as_object, as_text
 from served.wire.sse import json_object
 
 _READABLE = {"message", "session", "sqlite_master"}  # the file also holds credentials
@@ -36,16 +36,16 @@ def import_history(ledger: Ledger, path: Path) -> Json:
                 continue
             continues = session in started
             started.add(session)
-            if not data or not (created := count(table(data.get("time")).get("created"))) or created > 4e12:
+            if not data or not (created := as_count(as_object(data.get("time")).get("created"))) or created > 4e12:
                 report["unreadable"] += 1
             elif identifier in known or session in known:
                 report["already_known"] += 1
             else:
                 who = {"id": str(identifier), "client": "opencode", "session": str(session), "continues": continues}
-                who |= {"parent_session": parent, "agent": parent and session, "version": text(version) or None}
+                who |= {"parent_session": parent, "agent": parent and session, "version": as_text(version) or None}
                 who["purpose"] = "compaction" if data.get("summary") is True else "subagent" if parent else "main"
-                who["directory"] = text(table(data.get("path")).get("cwd")) or None
-                model = text(data.get("modelID")) or None
+                who["directory"] = as_text(as_object(data.get("path")).get("cwd")) or None
+                model = as_text(data.get("modelID")) or None
                 with ledger.transaction():
                     arrival = Arrival(created / 1000, "chat", "import", model, model, imported=who)
                     facts.end(ledger, facts.arrive(ledger, arrival, None), _ending(data, created))
@@ -67,14 +67,14 @@ def _rows(path: Path) -> Iterator[tuple[str, str, str | None, str | None, bytes 
 
 
 def _ending(data: Json, created: int) -> Ending:
-    tokens, completed = table(data.get("tokens")), count(table(data.get("time")).get("completed"))
-    read, written = (count(table(tokens.get("cache")).get(key)) for key in ("read", "write"))
+    tokens, completed = as_object(data.get("tokens")), as_count(as_object(data.get("time")).get("completed"))
+    read, written = (as_count(as_object(tokens.get("cache")).get(key)) for key in ("read", "write"))
     # OpenCode counts cached and reasoning tokens apart, and writes zeros where it was told nothing.
     counts = Counts()
-    if prompt := (count(tokens.get("input")) or 0) + (read or 0) + (written or 0):
-        output = (count(tokens.get("output")) or 0) + (count(tokens.get("reasoning")) or 0)
+    if prompt := (as_count(tokens.get("input")) or 0) + (read or 0) + (written or 0):
+        output = (as_count(tokens.get("output")) or 0) + (as_count(tokens.get("reasoning")) or 0)
         counts = Counts(prompt, read, written, output)
-    error = text(table(data.get("error")).get("name")) or None
+    error = as_text(as_object(data.get("error")).get("name")) or None
     outcome: Outcome = "ok" if completed else "interrupted"
     if error:
         outcome = "cancelled" if error == "MessageAbortedError" else "failed"

@@ -67,7 +67,7 @@ def read(arrival: Arrival, parsed: Parsed | None) -> Reading:
         thread.hexdigest()[:24],
         tuple(ancestors[:-3:-1]),
         last_call and last_call[:200],
-        digest(conversation.opening_text)[:24],
+        digest(conversation.head_text)[:24],
         digest(task)[:24] if task and not identity.continues else None,
     )
 

@@ -26,12 +26,12 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
     elif running := state.daemon_url((config := place.config()).state_path):
         found = ask(running, state.kept_token(config.state_path), "/api/models")
     else:
-        from served.engine.files import FileFacts
+        from served.engine.files import FileCache
         from served.monitor.status import describe_model, model_statuses
 
         if not config.models:
             raise ServedError("no daemon is running, and there is no config with models. Pass -c FILE.")
-        found = [describe_model(status, FileFacts(config.state_path)) for status in model_statuses(config, None)]
+        found = [describe_model(status, FileCache(config.state_path)) for status in model_statuses(config, None)]
     if as_json:
         return print_json(found)
     rows = (
@@ -51,7 +51,7 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
 @with_json
 def doctor(place: Place, as_json: bool) -> None:
     """Check this box, and name the fix for each problem."""
-    from served.cli.checkup import checkup
+    from served.cli.doctor import checkup
 
     found = list(checkup(place))
     if as_json:

@@ -34,7 +34,7 @@ def probe(
     In COMMAND and --env, {url}, {home} and {project} stand for served's address and the two directories. Exits 1 on a
     leak, on an expected file that was ignored, and if no request came.
     """
-    from served.cli.probing import run_probe
+    from served.probe.run import run_probe
 
     report = run_probe(command, tokenizer, variables, expect, timeout)
     if as_json:

@@ -25,13 +25,6 @@ def overridden(config: "Config", listen: str | None, model: "ModelConfig | None"
     return replace(config, models={model.name: model}) if model else config
 
 
-def capture_model(tokenizer: Path | None) -> "ModelConfig":
-    from served.config.schema import ModelConfig
-    from served.gateway.capture import MODEL
-
-    return ModelConfig(MODEL, tokenizer=str(tokenizer.absolute()) if tokenizer else None)
-
-
 def page_link(daemon: "Daemon") -> None:
     """The token goes only to a terminal. Anything else may be a log."""
     if sys.stdout.isatty():
@@ -80,6 +73,7 @@ def serve(model: Path | None, place: Place, listen: str | None) -> None:
 def capture(tokenizer: Path | None, place: Place, listen: str | None) -> None:
     """Record a client with no model, answering "Done."."""
     from served import daemon, logs
+    from served.gateway.capture import capture_model
 
     logs.start()
     daemon.run(lambda: overridden(place.config(), listen, capture_model(tokenizer)), _greet, "capture")

@@ -13,7 +13,7 @@ from served.cli.options import Place
 from served.cli.output import percent, say, table
 from served.cli.remote import ask
 from served.config.schema import Config, ModelConfig
-from served.engine.files import FileFacts
+from served.engine.files import FileCache
 from served.engine.launcher import Launcher
 from served.engine.tune import Workload, built_in_workload, search
 from served.engine.weights import find_weights, name_of
@@ -56,11 +56,11 @@ def run_tuning(place: Place, name: str, budget_seconds: float) -> Json:
     if not model or model.upstream:
         raise ServedError(f"{name} is neither a GGUF file nor a model that this config runs.")
     _refuse_if_busy(config)
-    facts = FileFacts(config.state_path)
-    context = find_weights(model, facts).context
+    file_cache = FileCache(config.state_path)
+    context = find_weights(model, file_cache).context
     recorded = _recorded(place, model, context)
     with tempfile.TemporaryDirectory(prefix="served-tune-") as scratch:
-        launcher = Launcher(facts, Path(scratch), Path(scratch))
+        launcher = Launcher(file_cache, Path(scratch), Path(scratch))
         found = asyncio.run(
             search(launcher, config.engine, model, recorded or built_in_workload(context), budget_seconds)
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from served import sampler
 from served.config.schema import ModelConfig
-from served.engine.files import FileFacts
+from served.engine.files import FileCache
 from served.engine.process import EngineCallError, Process
 from served.engine.weights import Weights
 from served.errors import ServedError
@@ -84,9 +84,9 @@ def sampler_sources(model: ModelConfig, weights: Weights, defaults: Json) -> dic
     return {name: source(name, sampler.REPORTED[name]) for name in defaults}
 
 
-def build_identity(binary: str, pid: int, build_info: str, facts: FileFacts) -> str:
+def build_identity(binary: str, pid: int, build_info: str, file_cache: FileCache) -> str:
     """The commit, and a digest of the code that is running. The executable alone is a stub."""
     maps = Path(f"/proc/{pid}/maps").read_text(errors="replace")
     libraries = sorted(set(re.findall(r"(?m) (/.*/lib(?:llama|ggml|mtmd)[^/\n]*)$", maps)))
-    digest = hashlib.sha256("".join(sorted(map(facts.sha256, (binary, *libraries)))).encode()).hexdigest()
+    digest = hashlib.sha256("".join(sorted(map(file_cache.sha256, (binary, *libraries)))).encode()).hexdigest()
     return f"{build_info.rpartition('-')[2]}-{digest[:12]}"

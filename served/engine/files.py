@@ -20,13 +20,13 @@ from served.errors import ServedError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-Identity = tuple[int, ...]
+FileStamp = tuple[int, ...]
 
 # A write within one tick of the file system's clock leaves the change time as it was.
 _SETTLE_SECONDS = 2
 
 
-def identity(path: str) -> Identity:
+def file_stamp(path: str) -> FileStamp:
     """The change time is in it because `cp -p` and rsync keep size and modification time, and cannot keep that."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
@@ -34,7 +34,7 @@ def identity(path: str) -> Identity:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-class FileFacts:
+class FileCache:
     def __init__(self, state_dir: Path) -> None:
         self._directory = state_dir / "files"
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -57,7 +57,7 @@ class FileFacts:
     def _recall(self, path: str, kind: type[T]) -> T | None:
         with contextlib.suppress(FileNotFoundError, ValueError, msgspec.MsgspecError):
             seen, value = msgspec.json.decode(self._note(path, kind).read_bytes())
-            return msgspec.convert(value, kind) if tuple(seen) == identity(path) else None
+            return msgspec.convert(value, kind) if tuple(seen) == file_stamp(path) else None
         return None
 
     def _remembered(self, path: str, kind: type[T], compute: Callable[[str], T]) -> T:
@@ -65,9 +65,9 @@ class FileFacts:
             with self._locks[self._note(path, kind).name]:
                 if (value := self._recall(path, kind)) is not None:
                     return value
-                started, before = time.time(), identity(path)
+                started, before = time.time(), file_stamp(path)
                 value = compute(path)
-                if identity(path) != before:
+                if file_stamp(path) != before:
                     raise ServedError(f"{path} changed while it was being read. Let the copy finish, and try again.")
         except OSError as error:
             raise ServedError(f"cannot read {path}: {error.strerror}. Check the path and its permissions.") from None

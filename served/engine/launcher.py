@@ -15,7 +15,7 @@ from served.config.schema import EngineConfig, ModelConfig
 from served.engine import checks
 from served.engine.arguments import environment, model_arguments
 from served.engine.build import build_engine, find_engine
-from served.engine.files import FileFacts, Identity, identity
+from served.engine.files import FileCache, FileStamp, file_stamp
 from served.engine.gpu import Gpu, choose_gpus
 from served.engine.process import EngineCallError, Process
 from served.engine.weights import Weights, find_weights
@@ -38,7 +38,7 @@ class Plan:
     binary: str
     gpus: list[Gpu]
     weights: Weights
-    identities: dict[str, Identity]
+    stamps: dict[str, FileStamp]
     condition: Condition
 
 
@@ -52,12 +52,12 @@ class Engine:
 
     def files_changed(self) -> bool:
         """A deleted file stays mapped as it was. A rewritten one may not."""
-        return any(os.path.isfile(path) and identity(path) != seen for path, seen in self.plan.identities.items())
+        return any(os.path.isfile(path) and file_stamp(path) != seen for path, seen in self.plan.stamps.items())
 
 
 class Launcher:
-    def __init__(self, facts: FileFacts, runtime_dir: Path, snapshot_dir: Path) -> None:
-        self.facts, self._runtime_dir, self._snapshot_dir = facts, runtime_dir, snapshot_dir
+    def __init__(self, file_cache: FileCache, runtime_dir: Path, snapshot_dir: Path) -> None:
+        self.file_cache, self._runtime_dir, self._snapshot_dir = file_cache, runtime_dir, snapshot_dir
         for directory in (runtime_dir, snapshot_dir):
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         for stale in runtime_dir.glob("*.sock"):
@@ -66,10 +66,10 @@ class Launcher:
 
     def plan(self, model: ModelConfig, config: EngineConfig) -> Plan:
         gpus = choose_gpus(model)
-        weights = find_weights(model, self.facts)
-        binary = config.binary or str(find_engine(gpus) or build_engine(gpus, self.facts.stopping))
-        identities = {path: identity(path) for _, path in weights.files}
-        return Plan(model, binary, gpus, weights, identities, weights.hashed(self.facts))
+        weights = find_weights(model, self.file_cache)
+        binary = config.binary or str(find_engine(gpus) or build_engine(gpus, self.file_cache.stopping))
+        stamps = {path: file_stamp(path) for _, path in weights.files}
+        return Plan(model, binary, gpus, weights, stamps, weights.hashed(self.file_cache))
 
     async def launch(self, model: ModelConfig, config: EngineConfig) -> Engine:
         plan = await asyncio.to_thread(self.plan, model, config)
@@ -81,7 +81,7 @@ class Launcher:
             log.warning("%s: loading without MTP, because %s", model.name, error)
             files = [file for file in plan.weights.files if file[0] != "draft"]
             weights = dataclasses.replace(plan.weights, files=files, speculation=None, mtp_note=str(error))
-        condition = await asyncio.to_thread(weights.hashed, self.facts)
+        condition = await asyncio.to_thread(weights.hashed, self.file_cache)
         return await self._start(dataclasses.replace(plan, weights=weights, condition=condition), config)
 
     async def _start(self, plan: Plan, config: EngineConfig) -> Engine:
@@ -131,10 +131,10 @@ class Launcher:
             template_sha256=hashlib.sha256(template.encode()).hexdigest(),
             template_omits=await checks.template_omissions(process),
             engine_build=await asyncio.to_thread(
-                checks.build_identity, plan.binary, process.pid, props["build_info"], self.facts
+                checks.build_identity, plan.binary, process.pid, props["build_info"], self.file_cache
             ),
             engine_args=model.engine_args,
-            engine_config_sha256=self.facts.sha256(str(SYSTEM_ENGINE_CONFIG))
+            engine_config_sha256=self.file_cache.sha256(str(SYSTEM_ENGINE_CONFIG))
             if SYSTEM_ENGINE_CONFIG.exists()
             else None,
             device="cuda" if plan.gpus else "cpu",

@@ -7,7 +7,7 @@ import os
 import weakref
 from typing import Any
 
-from served.engine.files import Identity, identity
+from served.engine.files import FileStamp, file_stamp
 from served.engine.header import read_header
 from served.errors import ServedError
 
@@ -46,11 +46,11 @@ class Tokenizer:
 
 def open_tokenizer(path: str, vocabulary_sha256: str) -> Tokenizer | None:
     """None where the file is gone, or no longer holds that vocabulary."""
-    return _open(path, vocabulary_sha256, identity(path) if os.path.isfile(path) else None)
+    return _open(path, vocabulary_sha256, file_stamp(path) if os.path.isfile(path) else None)
 
 
 @functools.lru_cache(maxsize=4)
-def _open(path: str, vocabulary_sha256: str, _file: Identity | None) -> Tokenizer | None:
+def _open(path: str, vocabulary_sha256: str, _file: FileStamp | None) -> Tokenizer | None:
     try:
         if read_header(path).vocabulary_sha256 != vocabulary_sha256:
             raise ServedError(f"{path} has another vocabulary now.")

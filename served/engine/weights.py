@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from served.config.schema import ModelConfig
-from served.engine.files import FileFacts
+from served.engine.files import FileCache
 from served.engine.header import Header
 from served.errors import ServedError
 from served.records import Condition, WeightsFile
@@ -31,8 +31,10 @@ class Weights:
     def path(self) -> str:
         return self.files[0][1]
 
-    def hashed(self, facts: FileFacts) -> Condition:
-        files = tuple(WeightsFile(role, path, facts.sha256(path), os.path.getsize(path)) for role, path in self.files)
+    def hashed(self, file_cache: FileCache) -> Condition:
+        files = tuple(
+            WeightsFile(role, path, file_cache.sha256(path), os.path.getsize(path)) for role, path in self.files
+        )
         return Condition(
             weights_sha256=combined_sha256([file.sha256 for file in files if file.role == "model"]),
             weights=files,
@@ -90,12 +92,12 @@ def download(source: str, stopping: threading.Event) -> str:
     return result.result()
 
 
-def find_weights(model: ModelConfig, facts: FileFacts) -> Weights:
-    files = _shards("model", model.path or download(model.hf or "", facts.stopping), facts)
-    header = facts.header(files[0][1])
-    draft = _shards("draft", model.draft, facts) if model.draft else []
+def find_weights(model: ModelConfig, file_cache: FileCache) -> Weights:
+    files = _shards("model", model.path or download(model.hf or "", file_cache.stopping), file_cache)
+    header = file_cache.header(files[0][1])
+    draft = _shards("draft", model.draft, file_cache) if model.draft else []
     heads_file = (draft or files)[0][1]
-    has_heads = facts.header(heads_file).has_mtp_heads
+    has_heads = file_cache.header(heads_file).has_mtp_heads
     if model.mtp == "on" and not has_heads:
         name = os.path.basename(heads_file)
         raise ServedError(
@@ -104,21 +106,21 @@ def find_weights(model: ModelConfig, facts: FileFacts) -> Weights:
     mtp = has_heads and model.mtp != "off" and not model.embeddings
     speculation = "draft-mtp" if mtp else "draft-simple" if draft and not has_heads else None
     files += draft if speculation else []
-    files += _shards("projector", model.projector, facts) if model.projector else []
+    files += _shards("projector", model.projector, file_cache) if model.projector else []
     for argument in model.engine_args:
         for name in re.findall(r"[^,]+?\.gguf", argument):
-            files += _shards("adapter", os.path.join(model.directory, name), facts)
+            files += _shards("adapter", os.path.join(model.directory, name), file_cache)
     note = None if mtp else "turned off in the config" if has_heads else "the weights have no MTP heads"
     return Weights(files, header, context_of(model, header), speculation, note, model.embeddings or header.is_embedding)
 
 
-def _shards(role: str, path: str, facts: FileFacts) -> list[tuple[str, str]]:
-    header = facts.header(path)
+def _shards(role: str, path: str, file_cache: FileCache) -> list[tuple[str, str]]:
+    header = file_cache.header(path)
     if header.split_count <= 1:
         return [(role, path)]
     names = shard_names(path)
     if len(names) != header.split_count:
         raise ServedError(f"{path} is one of {header.split_count} shards. Keep their names: NAME-00001-of-0000N.gguf.")
     for name in names:
-        facts.header(name)
+        file_cache.header(name)
     return [(role, name) for name in names]

@@ -1,21 +1,28 @@
 """Answers "Done." in place of a model, to see what a client sends."""
 
+from pathlib import Path
+
 import msgspec
 
+from served.config.schema import ModelConfig
 from served.errors import RequestError
 from served.gateway.exchange import Exchange
-from served.gateway.outlet import Outlet
-from served.gateway.standing import StandingLaunches
+from served.gateway.external_launches import ExternalLaunches
+from served.gateway.response_writer import ResponseWriter
 from served.records import Counts
 
 MODEL = "capture"
 
 
+def capture_model(tokenizer: Path | None) -> ModelConfig:
+    return ModelConfig(MODEL, tokenizer=str(tokenizer.absolute()) if tokenizer else None)
+
+
 class Capture:
-    def __init__(self, launches: StandingLaunches) -> None:
+    def __init__(self, launches: ExternalLaunches) -> None:
         self._launches = launches
 
-    async def answer(self, exchange: Exchange, outlet: Outlet) -> bytes:
+    async def answer(self, exchange: Exchange, writer: ResponseWriter) -> bytes:
         api = exchange.api
         assert exchange.model
         if not api.count_path:

@@ -12,7 +12,7 @@ from served.prompt.client import Identity
 from served.prompt.clients import KEPT_HEADERS, client_for
 from served.records import Arrival, Ending, Json, Outcome, Source
 from served.wire.api import Api, Repaired, Reply
-from served.wire.body import text
+from served.wire.body import as_text
 from served.wire.conversation import Conversation
 
 MAX_NAME_LENGTH = 200
@@ -49,7 +49,7 @@ class Exchange:
 
     @property
     def model_asked(self) -> str | None:
-        return text(self.body.get("model"))[:MAX_NAME_LENGTH] or None
+        return as_text(self.body.get("model"))[:MAX_NAME_LENGTH] or None
 
     @property
     def model_name(self) -> str:

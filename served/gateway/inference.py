@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from served.audit.recorder import Recorder
 from served.config.schema import Config
 from served.errors import LedgerError, RequestError, ServedError
 from served.gateway.access import TAGS
 from served.gateway.exchange import Exchange
 from served.gateway.intake import Intake
-from served.gateway.outlet import Outlet
+from served.gateway.response_writer import ResponseWriter
 from served.gateway.routing import Router
+from served.ledger.recorder import Recorder
 from served.records import Outcome, Source
 from served.wire import body, tags
 from served.wire.api import Api
@@ -24,7 +24,7 @@ from served.wire.api import Api
 log = logging.getLogger(__name__)
 _CLOSING_SECONDS = 3
 _CLIENT_LEFT = 499
-Answer = Callable[[Exchange, Outlet], Awaitable[bytes]]  # sends what it can, and returns the end of the reply
+Answer = Callable[[Exchange, ResponseWriter], Awaitable[bytes]]  # sends what it can, and returns the end of the reply
 
 
 @dataclass
@@ -58,14 +58,14 @@ class Endpoint:
                 self._prepare(exchange, exchange.raw, scope.get(TAGS, ""))
             except Exception as error:
                 refusal = as_request_error(error)
-            # The write goes on beside the engine's work. The outlet waits for it before the first byte leaves.
+            # The write goes on beside the engine's work. The writer waits for it before the first byte leaves.
             recorded = gateway.recorder.arrive(exchange.arrival(gateway.source), exchange.raw)
-            outlet = Outlet(send, exchange, recorded, gateway.config().hold_seconds)
-            stack.callback(outlet.stop_keeping_alive)
+            writer = ResponseWriter(send, exchange, recorded, gateway.config().hold_seconds)
+            stack.callback(writer.stop_keeping_alive)
             tail, outcome = b"", _outcome(refusal)
             if refusal is None:
-                tail, outcome, refusal = await self._answer(exchange, outlet, recorded, receive)
-            outlet.stop_keeping_alive()
+                tail, outcome, refusal = await self._answer(exchange, writer, recorded, receive)
+            writer.stop_keeping_alive()
             try:
                 cause = refusal or exchange.relayed_error
                 status = cause.status if cause else 200 if outcome == "ok" else None
@@ -73,7 +73,7 @@ class Endpoint:
             except LedgerError as error:
                 refusal = as_request_error(error)
             if outcome != "cancelled":
-                await outlet.write(outlet.error_bytes(refusal) if refusal else tail, last=True)
+                await writer.write(writer.error_bytes(refusal) if refusal else tail, last=True)
 
     def _prepare(self, exchange: Exchange, raw: bytes, path_tags: str) -> None:
         in_headers = (
@@ -87,7 +87,7 @@ class Endpoint:
             exchange.repaired.repairs += ["replaced half a surrogate pair with U+FFFD"] if mended else []
 
     async def _answer(
-        self, exchange: Exchange, outlet: Outlet, recorded: asyncio.Future[int], receive: Receive
+        self, exchange: Exchange, writer: ResponseWriter, recorded: asyncio.Future[int], receive: Receive
     ) -> tuple[bytes, Outcome, RequestError | None]:
         gateway = self._gateway
 
@@ -97,7 +97,7 @@ class Endpoint:
             if gateway.recorder.problem:
                 await asyncio.shield(recorded)
             return await (gateway.upstream if exchange.model and exchange.model.upstream else gateway.local)(
-                exchange, outlet
+                exchange, writer
             )
 
         async def watch() -> None:

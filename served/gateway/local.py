@@ -13,27 +13,31 @@ from served.engine.pool import Pool
 from served.engine.process import JSON_HEADERS, EngineCallError
 from served.errors import ContextOverflowError, RequestError
 from served.gateway.exchange import Exchange
-from served.gateway.outlet import Outlet
 from served.gateway.relay import error_message, joined, read_whole, relay_stream, relay_whole
+from served.gateway.response_writer import ResponseWriter
 from served.records import Json
 from served.warm.forks import Origin
-from served.warm.keeper import Keeper, Start
-from served.warm.outline import Outline, outline_of, outline_of_text
+from served.warm.prefix_cache import PrefixCache, Start
+from served.warm.prompt_key import PromptKey, prompt_key_of, prompt_key_of_text
 from served.wire import sse
-from served.wire.body import count, table
+from served.wire.body import as_count, as_object
 
 
 class Local:
-    def __init__(self, pool: Pool, keeper: Keeper) -> None:
-        self._pool, self._keeper = pool, keeper
+    def __init__(self, pool: Pool, prefix_cache: PrefixCache) -> None:
+        self._pool, self._prefix_cache = pool, prefix_cache
 
-    async def answer(self, exchange: Exchange, outlet: Outlet) -> bytes:
-        api, body, outline = exchange.api, exchange.repaired.body, None
+    async def answer(self, exchange: Exchange, writer: ResponseWriter) -> bytes:
+        api, body, prompt_key = exchange.api, exchange.repaired.body, None
         if api.generates and api.count_path:
-            outline = outline_of(api.conversation(body), api.template_options(body))
+            prompt_key = prompt_key_of(api.conversation(body), api.template_options(body))
         elif api.generates:
-            outline = outline_of_text(body["prompt"])
-        choose = None if api.name == "count_tokens" else functools.partial(self._keeper.choose_slot, outline=outline)
+            prompt_key = prompt_key_of_text(body["prompt"])
+        choose = (
+            None
+            if api.name == "count_tokens"
+            else functools.partial(self._prefix_cache.choose_slot, prompt_key=prompt_key)
+        )
         queued_at = exchange.elapsed()
         try:
             async with self._pool.lease(exchange.model_name, choose) as lease:
@@ -43,8 +47,8 @@ class Local:
                     exchange.not_shown = ("the tools, which this model's chat template does not render",)
                 try:
                     if lease.slot is None or not api.generates:
-                        return joined(await _forward(engine, exchange, outlet, body, Start()))
-                    return await self._generate(engine, lease.slot, exchange, outlet, outline)
+                        return joined(await _forward(engine, exchange, writer, body, Start()))
+                    return await self._generate(engine, lease.slot, exchange, writer, prompt_key)
                 except (aiohttp.ClientError, EngineCallError):
                     reason = await engine.process.how_it_ended() or "the connection to the engine broke."
                     raise RequestError(502, f"{exchange.model_name}: {reason}", "engine_failed") from None
@@ -53,21 +57,21 @@ class Local:
                 exchange.queue_seconds = exchange.elapsed() - queued_at
 
     async def _generate(
-        self, engine: Engine, slot: int, exchange: Exchange, outlet: Outlet, outline: Outline | None
+        self, engine: Engine, slot: int, exchange: Exchange, writer: ResponseWriter, prompt_key: PromptKey | None
     ) -> bytes:
         api, reply, start, tokens = exchange.api, exchange.reply, Start(), None
         options: Json = {"id_slot": slot}
         if exchange.tags.get("cache") == "cold" and not exchange.identity.continues:
             options["cache_prompt"] = False
-        elif outline and api.options(exchange.body).get("cache_prompt") is not False:
-            start = await self._keeper.prepare(engine, slot, outline, lambda: _origin(exchange))
+        elif prompt_key and api.options(exchange.body).get("cache_prompt") is not False:
+            start = await self._prefix_cache.prepare(engine, slot, prompt_key, lambda: _origin(exchange))
         exchange.cache_source = "snapshot" if start.restored else "memory"
         overrides = api.sampler_overrides(exchange.body)
         exchange.sampler_changes = None if overrides else {}
         engine.process.log.forget(slot)
         try:
             held = await _forward(
-                engine, exchange, outlet, api.with_engine_options(exchange.repaired.body, options), start
+                engine, exchange, writer, api.with_engine_options(exchange.repaired.body, options), start
             )
             await _complete_counts(engine, slot, exchange, held, start)
             if overrides:  # the engine clamps some values and drops some keys, so ask what it used
@@ -77,10 +81,10 @@ class Local:
                 }
             tokens = (reply.counts.prompt_tokens or 0) + (reply.counts.output_tokens or 0)
         except RequestError:
-            outline = None
+            prompt_key = None
             raise
         finally:
-            self._keeper.note(engine, slot, outline, start, tokens, calls=bool(reply.calls))
+            self._prefix_cache.note(engine, slot, prompt_key, start, tokens, calls=bool(reply.calls))
         return joined(held)
 
     async def call(self, model: str, path: str, body: Json | None) -> Any:
@@ -98,7 +102,9 @@ def _origin(exchange: Exchange) -> Origin:
     return Origin((exchange.model_name, who.client, who.purpose, exchange.tags.get("profile", "")), who.directory)
 
 
-async def _forward(engine: Engine, exchange: Exchange, outlet: Outlet, body: Json, start: Start) -> list[sse.Event]:
+async def _forward(
+    engine: Engine, exchange: Exchange, writer: ResponseWriter, body: Json, start: Start
+) -> list[sse.Event]:
     api, reply, payload = exchange.api, exchange.reply, msgspec.json.encode(body)
 
     def adjust(data: Json) -> bool:
@@ -107,19 +113,19 @@ async def _forward(engine: Engine, exchange: Exchange, outlet: Outlet, body: Jso
 
     async with engine.process.http.post(api.path, data=payload, headers=JSON_HEADERS) as response:
         if response.status != 200:
-            error = table((sse.json_object(await read_whole(response)) or {}).get("error"))
+            error = as_object((sse.json_object(await read_whole(response)) or {}).get("error"))
             raise await _explain(engine, exchange, response.status, error, payload)
         if not exchange.stream:
             return [sse.Event(await relay_whole(response, exchange, adjust), None)]
-        held = await relay_stream(response, exchange, outlet, adjust)
+        held = await relay_stream(response, exchange, writer, adjust)
     if reply.error:
-        raise await _explain(engine, exchange, count(reply.error.get("code")) or 500, reply.error, payload)
+        raise await _explain(engine, exchange, as_count(reply.error.get("code")) or 500, reply.error, payload)
     return held
 
 
 async def _explain(engine: Engine, exchange: Exchange, status: int, error: Json, payload: bytes) -> RequestError:
     """Agents retry a 500 for minutes, so one that the request itself causes becomes a 400."""
-    prompt_tokens, context = count(error.get("n_prompt_tokens")), count(error.get("n_ctx"))
+    prompt_tokens, context = as_count(error.get("n_prompt_tokens")), as_count(error.get("n_ctx"))
     if prompt_tokens and context:
         return ContextOverflowError(prompt_tokens, context)
     message = error_message(error, f"The engine answered with status {status}.").rpartition("\nError: ")[2]

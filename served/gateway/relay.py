@@ -7,10 +7,10 @@ import msgspec
 
 from served.errors import RequestError
 from served.gateway.exchange import Exchange
-from served.gateway.outlet import Outlet
+from served.gateway.response_writer import ResponseWriter
 from served.records import Json
 from served.wire import sse
-from served.wire.body import text
+from served.wire.body import as_text
 
 MAX_REPLY_BYTES = 256 << 20
 Adjust = Callable[[Json], bool]
@@ -37,7 +37,7 @@ async def relay_whole(response: aiohttp.ClientResponse, exchange: Exchange, adju
 
 
 async def relay_stream(
-    response: aiohttp.ClientResponse, exchange: Exchange, outlet: Outlet, adjust: Adjust
+    response: aiohttp.ClientResponse, exchange: Exchange, writer: ResponseWriter, adjust: Adjust
 ) -> list[sse.Event]:
     """Returns the events that close the reply, or report its error, unsent."""
     api, reply, parser = exchange.api, exchange.reply, sse.Parser()
@@ -47,16 +47,16 @@ async def relay_stream(
         passing = []
         for raw, data in events:
             if data is not None:
-                raw = api.encode(data) if adjust(data) | api.keep_id(data, reply, opened=outlet.opened) else raw
+                raw = api.encode(data) if adjust(data) | api.keep_id(data, reply, opened=writer.opened) else raw
                 api.read(data, reply)
-                if not reply.error and api.opening_event and data.get("type") != "ping":
-                    is_opening = data.get("type") == api.opening_event
-                    if is_opening and outlet.opened:
+                if not reply.error and api.start_event and data.get("type") != "ping":
+                    is_first_request = data.get("type") == api.start_event
+                    if is_first_request and writer.opened:
                         continue
-                    if not is_opening and not outlet.opened:
+                    if not is_first_request and not writer.opened:
                         # The engine leaves it out when the first token is part of a character.
-                        passing.append(api.encode(api.opening(exchange.model_name, reply)))
-                    outlet.opened = True
+                        passing.append(api.encode(api.stream_start(exchange.model_name, reply)))
+                    writer.opened = True
             if reply.closing or reply.error:
                 held.append(sse.Event(raw, data))
             else:
@@ -64,7 +64,7 @@ async def relay_stream(
         if reply.has_output and exchange.first_token_seconds is None:
             exchange.first_token_seconds = exchange.elapsed()
         if passing:
-            await outlet.write(b"".join(passing))
+            await writer.write(b"".join(passing))
 
     async for chunk in response.content.iter_any():
         await take(parser.feed(chunk))
@@ -85,4 +85,4 @@ def joined(events: list[sse.Event]) -> bytes:
 
 
 def error_message(error: Json | None, fallback: str) -> str:
-    return text((error or {}).get("message")).strip() or fallback
+    return as_text((error or {}).get("message")).strip() or fallback

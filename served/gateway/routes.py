@@ -30,7 +30,7 @@ _PUBLIC_PROPS = (
 def client_routes(gateway: Gateway, local: Local) -> list[Route]:
     async def ask_engine(request: Request, name: str | None, path: str, asked: Json | None) -> Any:
         config = gateway.config()
-        if not (model := config.only_model or (config.model_named(name) if name else gateway.router.loaded(config))):
+        if not (model := config.only_model or (config.model_named(name) if name else gateway.router.last_used(config))):
             raise unknown_model(config, name)
         if not (model.path or model.hf):
             raise RequestError(400, f"served does not run {model.name} itself, so there is no engine to ask.")
@@ -67,7 +67,7 @@ def client_routes(gateway: Gateway, local: Local) -> list[Route]:
     async def tokenize(request: Request) -> Response:
         async with gateway.intake.body(request) as raw:
             asked, _ = body.decode(raw)
-            return JSONResponse(await ask_engine(request, body.text(asked.get("model")), "/tokenize", asked))
+            return JSONResponse(await ask_engine(request, body.as_text(asked.get("model")), "/tokenize", asked))
 
     return [
         *(Route(api.path, Endpoint(gateway, api), methods=["POST"]) for api in APIS.values()),

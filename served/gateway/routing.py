@@ -28,7 +28,7 @@ class Router:
         is_side = identity.purpose == "side" or exchange.api.name == "count_tokens"
         is_aside = exchange.api.name != "embeddings" and (is_side or identity.purpose == "subagent")
         if is_aside and (named is None or (is_side and config.reroute_side_requests)):
-            named = config.models.get(self._by_run.get(run, "")) or self.loaded(config) or named
+            named = config.models.get(self._by_run.get(run, "")) or self.last_used(config) or named
         if named is None:
             raise unknown_model(config, exchange.model_asked)
         if not is_side and exchange.api.generates and any(run):
@@ -40,10 +40,12 @@ class Router:
                 self._by_run.popitem(last=False)
         return named
 
-    def loaded(self, config: Config) -> ModelConfig | None:
-        seats = [seat for seat in self._pool.seats.values() if seat.state != "stopping"]
-        seats = [
-            seat for seat in seats if not (seat.engine.plan.weights.embeds if seat.engine else seat.model.embeddings)
+    def last_used(self, config: Config) -> ModelConfig | None:
+        residents = [resident for resident in self._pool.loaded.values() if resident.state != "stopping"]
+        residents = [
+            resident
+            for resident in residents
+            if not (resident.engine.plan.weights.embeds if resident.engine else resident.model.embeddings)
         ]
-        latest = max(seats, key=lambda seat: seat.used_at, default=None)
+        latest = max(residents, key=lambda resident: resident.used_at, default=None)
         return config.models.get(latest.model.name) if latest else None

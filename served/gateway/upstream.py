@@ -2,17 +2,17 @@
 
 import aiohttp
 
-from served.audit.recorder import Recorder
 from served.config.load import secret
 from served.config.schema import ModelConfig
-from served.engine.files import FileFacts
+from served.engine.files import FileCache
 from served.errors import RequestError, ServedError
 from served.gateway.exchange import Exchange
-from served.gateway.outlet import Outlet
+from served.gateway.external_launches import ExternalLaunches
 from served.gateway.relay import error_message, joined, read_whole, relay_stream, relay_whole
-from served.gateway.standing import StandingLaunches
+from served.gateway.response_writer import ResponseWriter
+from served.ledger.recorder import Recorder
 from served.wire import sse, tags
-from served.wire.body import table
+from served.wire.body import as_object
 
 # The client's credentials are for served, and the rest describe one connection.
 _WITHHELD = {"authorization", "x-api-key", "api-key", "cookie", "proxy-authorization", tags.HEADER, "host", "te"}
@@ -30,8 +30,8 @@ def upstream_key(model: ModelConfig) -> str | None:
 
 
 class Upstream:
-    def __init__(self, recorder: Recorder, facts: FileFacts) -> None:
-        self._launches = StandingLaunches(recorder, facts)
+    def __init__(self, recorder: Recorder, file_cache: FileCache) -> None:
+        self._launches = ExternalLaunches(recorder, file_cache)
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=3),
             timeout=aiohttp.ClientTimeout(sock_connect=30),
@@ -41,7 +41,7 @@ class Upstream:
     async def close(self) -> None:
         await self._http.close()
 
-    async def answer(self, exchange: Exchange, outlet: Outlet) -> bytes:
+    async def answer(self, exchange: Exchange, writer: ResponseWriter) -> bytes:
         model = exchange.model
         assert model
         assert model.upstream
@@ -57,27 +57,27 @@ class Upstream:
                 url, params=exchange.query, data=exchange.raw, headers=headers, allow_redirects=False
             )
             async with sending as response:
-                return await self._relay(response, exchange, outlet)
+                return await self._relay(response, exchange, writer)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise RequestError(502, f"{model.name}: no whole answer from the upstream: {error}") from None
 
-    async def _relay(self, response: aiohttp.ClientResponse, exchange: Exchange, outlet: Outlet) -> bytes:
-        outlet.headers = {
+    async def _relay(self, response: aiohttp.ClientResponse, exchange: Exchange, writer: ResponseWriter) -> bytes:
+        writer.headers = {
             name.lower(): value for name, value in response.headers.items() if name.lower().startswith(_RETURNED)
         }
         if response.status != 200:
             raw = await read_whole(response)
             said = error_message(
-                table((sse.json_object(raw) or {}).get("error")), f"The upstream answered {response.status}."
+                as_object((sse.json_object(raw) or {}).get("error")), f"The upstream answered {response.status}."
             )
             if response.status < 400:
                 raise RequestError(502, f"{said} Set `upstream` to the address that it redirects to.")
-            if not outlet.pass_error(response.status, outlet.headers | {"content-type": response.content_type}):
+            if not writer.pass_error(response.status, writer.headers | {"content-type": response.content_type}):
                 raise RequestError(response.status, said)
             exchange.relayed_error = RequestError(response.status, said)
             return raw
         if exchange.stream:
-            tail = joined(await relay_stream(response, exchange, outlet, lambda _: False))
+            tail = joined(await relay_stream(response, exchange, writer, lambda _: False))
         else:
             tail = await relay_whole(response, exchange, lambda _: False)
         if exchange.reply.error:

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from served.engine.gpu import all_gpus
 
-_READINGS: dict[str, tuple[str, Callable[[Any], float]]] = {
+_FIGURES: dict[str, tuple[str, Callable[[Any], float]]] = {
     "served_gpu_memory_used_bytes": ("GPU memory in use.", lambda h: pynvml.nvmlDeviceGetMemoryInfo(h).used),
     "served_gpu_memory_size_bytes": ("GPU memory installed.", lambda h: pynvml.nvmlDeviceGetMemoryInfo(h).total),
     "served_gpu_utilization_ratio": (
@@ -47,7 +47,7 @@ def gpu_metrics() -> Iterator[Metric]:
             for reason, bits in _THROTTLES.items():
                 throttled.add_metric((str(gpu.index), reason), bool(reasons & bits))
     yield from (info, throttled)
-    for name, (description, read) in _READINGS.items():
+    for name, (description, read) in _FIGURES.items():
         family = (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
             name, description, labels=["gpu"]
         )

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from served.config.schema import Config, ModelConfig
-from served.engine.files import FileFacts
+from served.engine.files import FileCache
 from served.engine.gpu import process_memory_bytes
 from served.engine.launcher import Engine
 from served.engine.pool import Pool
@@ -35,19 +35,19 @@ def model_statuses(config: Config, pool: Pool | None) -> list[ModelStatus]:
         if model.upstream or pool is None:
             statuses.append(ModelStatus(model, "upstream" if model.upstream else "unloaded"))
             continue
-        seat, setback = pool.seats.get(name), pool.setbacks.get(name)
-        error = setback.load_error if setback else None
-        backing_off = setback and time.monotonic() < setback.retry_at
+        resident, backoff = pool.loaded.get(name), pool.backoffs.get(name)
+        error = backoff.load_error if backoff else None
+        backing_off = backoff and time.monotonic() < backoff.retry_at
         state = "failed" if error else "backing off" if backing_off else "unloaded"
-        if seat:
-            state = "loaded" if seat.state == "ready" else seat.state
-        engine = seat.engine if seat and seat.state == "ready" else None
+        if resident:
+            state = "loaded" if resident.state == "ready" else resident.state
+        engine = resident.engine if resident and resident.state == "ready" else None
         queued = sum(waiter.name == name for waiter in pool.waiters)
-        statuses.append(ModelStatus(model, state, engine, seat.leases if seat else 0, queued, error))
+        statuses.append(ModelStatus(model, state, engine, resident.leases if resident else 0, queued, error))
     return statuses
 
 
-def describe_model(status: ModelStatus, facts: FileFacts) -> Json:
+def describe_model(status: ModelStatus, file_cache: FileCache) -> Json:
     """Never hashes. A model that is not loaded shows what its config and its header promise."""
     model, engine = status.model, status.engine
     view: Json = {"name": model.name, "aliases": list(model.aliases), "state": status.state, "error": status.error}
@@ -60,11 +60,12 @@ def describe_model(status: ModelStatus, facts: FileFacts) -> Json:
         view |= {"memory_bytes": engine.process.resident_bytes(), "gpu_memory_bytes": sum(on_gpus.values()) or None}
     elif model.path:
         try:
-            header = facts.header(model.path)
+            header = file_cache.header(model.path)
         except ServedError as error:
             return view | {"state": "failed", "error": str(error)}
         hashes = [
-            facts.known_sha256(name) for name in (shard_names(model.path) if header.split_count > 1 else [model.path])
+            file_cache.known_sha256(name)
+            for name in (shard_names(model.path) if header.split_count > 1 else [model.path])
         ]
         view["weights_sha256"] = combined_sha256(list(filter(None, hashes))) if all(hashes) else None
         view["context"] = context_of(model, header)

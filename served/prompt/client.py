@@ -68,6 +68,6 @@ def last_said(conversation: Conversation) -> Message:
     return next((m for m in reversed(conversation.messages) if m.role == "user"), Message("user", []))
 
 
-def user_opens_with(conversation: Conversation, *openings: str) -> bool:
+def user_opens_with(conversation: Conversation, *prefixes: str) -> bool:
     blocks = (block for message in conversation.messages if message.role == "user" for block in message.blocks)
-    return any(block.text.startswith(openings) for block in blocks)
+    return any(block.text.startswith(prefixes) for block in blocks)

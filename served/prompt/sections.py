@@ -32,8 +32,8 @@ def mark(pattern: str, kind: str, name: str = "") -> Mark:
     return Mark(re.compile(pattern, re.MULTILINE), label)
 
 
-def carve(text: str, opening: Section, marks: Sequence[Mark]) -> list[Section]:
-    starts = {0: opening}
+def carve(text: str, leading: Section, marks: Sequence[Mark]) -> list[Section]:
+    starts = {0: leading}
     for pattern, label in marks:
         starts.update((match.start(), label(match)) for match in pattern.finditer(text))
     cuts = sorted(starts)

@@ -31,18 +31,18 @@ def split(client: Client, conversation: Conversation, template_omits: tuple[str,
     for tool in conversation.tools:
         schema, server = _spaced(msgspec.json.encode(tool.as_chat())), client.server_of(tool.name)
         sections.append(Section("tool", tool.name, schema, server=server, shown="tools" not in template_omits))
-    messages, opening = conversation.messages, conversation.opening_length
+    messages, head = conversation.messages, conversation.head_length
     last_prompting = max((n for n, message in enumerate(messages) if message.role in ("user", "system")), default=0)
-    written: dict[int, list[int]] = {}  # for each opening message, the sections that no splitter claimed
+    written: dict[int, list[int]] = {}  # for each head message, the sections that no splitter claimed
     for index, message in enumerate(messages):
         name = f"message {index + 1} ({message.role[:20]})"
         for block in message.blocks:
             prompts = block.kind == "text" and message.role in ("system", "user")
             if prompts and (found := _split_block(client, message.role, block.text)) is not None:
-                sections += found if index < opening else map(_mid_run, found)
+                sections += found if index < head else map(_mid_run, found)
             elif block.kind == "media":
                 sections.append(Section("media", name, block.text, shown=False))  # counted with the template
-            elif prompts and index < opening:
+            elif prompts and index < head:
                 written.setdefault(index, []).append(len(sections))
                 sections.append(Section("reminder", "earlier user message", block.text))
             else:

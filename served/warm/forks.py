@@ -4,7 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from served.engine.launcher import Engine
-from served.warm.outline import Outline, shared_length
+from served.warm.prompt_key import PromptKey, shared_length
 from served.wire.api import Primed
 
 WORTHWHILE_BYTES = 1024  # about 250 tokens
@@ -19,21 +19,21 @@ class Origin(NamedTuple):
 
 class Forks:
     def __init__(self) -> None:
-        self._openings: dict[tuple[str, ...], deque[bytes]] = {}  # the series that ran last comes last
+        self._preambles: dict[tuple[str, ...], deque[bytes]] = {}  # the series that ran last comes last
 
-    def choose(self, origin: Origin, outline: Outline) -> tuple[int, bool]:
-        """Where this opening left the one most like it, or else a guess at where the next will. And which it is."""
-        task, directory = outline.text_start(outline.last_user), origin.directory
-        earlier = self._openings[origin.series] = self._openings.pop(origin.series, deque(maxlen=4))
-        if len(self._openings) > _REMEMBERED_SERIES:
-            del self._openings[next(iter(self._openings))]
-        preamble = outline.data[: min(task, _REMEMBERED_BYTES)]
+    def choose(self, origin: Origin, prompt_key: PromptKey) -> tuple[int, bool]:
+        """Returns the offset at which to snapshot a first request, and whether it is a guess."""
+        task, directory = prompt_key.text_start(prompt_key.last_user), origin.directory
+        earlier = self._preambles[origin.series] = self._preambles.pop(origin.series, deque(maxlen=4))
+        if len(self._preambles) > _REMEMBERED_SERIES:
+            del self._preambles[next(iter(self._preambles))]
+        preamble = prompt_key.data[: min(task, _REMEMBERED_BYTES)]
         fork = max((shared_length(preamble, other) for other in earlier), default=0)
         if preamble not in earlier:
             earlier.append(preamble)
         if guessed := fork < WORTHWHILE_BYTES:
-            fork = min(task, outline.first_mention(directory)) if directory and len(directory) > 1 else task
-        return outline.line_start(fork), guessed
+            fork = min(task, prompt_key.first_mention(directory)) if directory and len(directory) > 1 else task
+        return prompt_key.line_start(fork), guessed
 
 
 class Primer:
@@ -43,13 +43,13 @@ class Primer:
     the state of a hybrid model cannot be wound back afterwards.
     """
 
-    def __init__(self, engine: Engine, slot: int, outline: Outline) -> None:
-        self._engine, self._slot, self._outline = engine, slot, outline
+    def __init__(self, engine: Engine, slot: int, prompt_key: PromptKey) -> None:
+        self._engine, self._slot, self._prompt_key = engine, slot, prompt_key
         self._prompt, self._tokens = b"", list[int]()
         self.primed: Primed | None = None
 
     async def advance(self, place: int) -> int | None:
-        """To this place in the outline. Returns the slot's length in tokens, or None if it was not worth doing."""
+        """To this place in the prompt key. Returns the slot's length in tokens, or None if it was not worth doing."""
         if not self._tokens:
             self._prompt = await self._render(None)
             self._tokens = await self._tokenize(self._prompt)
@@ -69,7 +69,7 @@ class Primer:
         return stop
 
     async def _render(self, break_at: int | None) -> bytes:
-        answer = await self._engine.process.call("/apply-template", self._outline.as_request(break_at))
+        answer = await self._engine.process.call("/apply-template", self._prompt_key.as_request(break_at))
         return str(answer["prompt"]).encode()
 
     async def _tokenize(self, text: bytes) -> list[int]:

@@ -17,7 +17,7 @@ import xxhash
 
 from served import paths
 from served.records import Condition
-from served.warm.outline import Held
+from served.warm.prompt_key import CachedPrefix
 
 log = logging.getLogger(__name__)
 DIRECTORY = "snapshots"
@@ -29,7 +29,7 @@ _BYTES_PER_TOKEN_GUESS = 256 << 10  # until one has been saved; about that of a 
 class Snapshot(msgspec.Struct, frozen=True):
     name: str
     key: str
-    held: Held
+    prefix: CachedPrefix
     is_fork: bool  # where runs part ways, as opposed to the end of one conversation
     tokens: int
     size_bytes: int
@@ -74,7 +74,7 @@ class Snapshots:
 
     def best(self, key: str, data: bytes) -> tuple[int, Snapshot | None]:
         """The longest match, and of equals the smallest."""
-        found = [(s.held.usable(data), -s.size_bytes, s) for s in self.all() if s.key == key]
+        found = [(s.prefix.usable(data), -s.size_bytes, s) for s in self.all() if s.key == key]
         length, _, snapshot = max(found, key=lambda match: match[:2], default=(0, 0, None))
         return (length, snapshot) if length else (0, None)
 

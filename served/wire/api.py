@@ -9,7 +9,7 @@ from served import sampler
 from served.errors import ContextOverflowError, RequestError
 from served.records import Counts, Json
 from served.wire import sse
-from served.wire.body import count, table, text
+from served.wire.body import as_count, as_object, as_text
 from served.wire.conversation import Conversation
 
 # A client could use these to take another request's slot, or to change the model behind the condition's back.
@@ -56,7 +56,7 @@ class Api(ABC):
     count_path: str | None = None  # renders the prompt and generates nothing
     generates = True
     named_events = False
-    opening_event: str | None = None
+    start_event: str | None = None
     last_events: tuple[str, ...] = ()
 
     @abstractmethod
@@ -77,7 +77,7 @@ class Api(ABC):
 
     def repair(self, body: Json) -> Repaired:
         repaired = Repaired(dict(body))
-        extras = dict(table(repaired.body.pop("extra_params", None)))
+        extras = dict(as_object(repaired.body.pop("extra_params", None)))
         if key := min(extras.keys() & _PROMPT_KEYS, default=None):
             raise RequestError(400, f"extra_params.{key} would go around the audit. Send `{key}` at the top level.")
         for place in (repaired.body, extras):
@@ -90,7 +90,7 @@ class Api(ABC):
         return repaired
 
     def with_engine_options(self, body: Json, options: Json) -> Json:
-        return body | {"extra_params": table(body.get("extra_params")) | options}
+        return body | {"extra_params": as_object(body.get("extra_params")) | options}
 
     def options(self, body: Json) -> Json:
         """The keys that the engine acts on in this API, as Chat Completions names them."""
@@ -108,7 +108,7 @@ class Api(ABC):
 
     def output_limit(self, body: Json) -> int | None:
         options = self.options(body)
-        return next((n for key in _LIMIT_KEYS if (n := count(options.get(key))) is not None), None)
+        return next((n for key in _LIMIT_KEYS if (n := as_count(options.get(key))) is not None), None)
 
     def adjust(self, data: Json, repaired: Repaired, reply: Reply) -> bool:
         """Makes an engine's event into what the client expects, and says whether that changed it."""
@@ -116,11 +116,11 @@ class Api(ABC):
 
     def discount(self, data: Json, primed: Primed) -> bool:
         """Moves primed tokens from cached to computed, which they were, and says whether that changed the event."""
-        usage = table(data.get("usage") or table(data.get("response")).get("usage"))
-        details = table(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+        usage = as_object(data.get("usage") or as_object(data.get("response")).get("usage"))
+        details = as_object(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
         if "cached_tokens" in details:
             details["cached_tokens"] = max(0, details["cached_tokens"] - primed.tokens)
-        if timings := table(data.get("timings")):
+        if timings := as_object(data.get("timings")):
             moved = min(primed.tokens, timings["cache_n"])
             timings["cache_n"] -= moved
             tokens = timings["prompt_n"] = timings["prompt_n"] + moved
@@ -128,8 +128,8 @@ class Api(ABC):
             timings.update(prompt_per_token_ms=spent / max(tokens, 1), prompt_per_second=1000 * tokens / spent)
         return bool(details or timings)
 
-    def opening(self, model: str, reply: Reply) -> Json:
-        """The event named by `opening_event`, for when the engine leaves it out or has not come to it yet."""
+    def stream_start(self, model: str, reply: Reply) -> Json:
+        """The event named by `start_event`, for when the engine leaves it out or has not come to it yet."""
         raise NotImplementedError
 
     def keep_id(self, data: Json, reply: Reply, *, opened: bool) -> bool:
@@ -164,21 +164,21 @@ class Api(ABC):
 
 def read_timings(data: Json, counts: Counts) -> None:
     """llama.cpp's `timings` come whether or not the client asked for usage."""
-    timings = table(data.get("timings"))
-    cached, computed = count(timings.get("cache_n")), count(timings.get("prompt_n"))
+    timings = as_object(data.get("timings"))
+    cached, computed = as_count(timings.get("cache_n")), as_count(timings.get("prompt_n"))
     if cached is not None and computed is not None:
         counts.prompt_tokens, counts.cached_tokens = cached + computed, cached
-        counts.output_tokens = count(timings.get("predicted_n"))
-        counts.draft_tokens = count(timings.get("draft_n", 0))
-        counts.draft_accepted = count(timings.get("draft_n_accepted", 0))
+        counts.output_tokens = as_count(timings.get("predicted_n"))
+        counts.draft_tokens = as_count(timings.get("draft_n", 0))
+        counts.draft_accepted = as_count(timings.get("draft_n_accepted", 0))
 
 
 def read_usage(usage: Json, counts: Counts, prompt: str, output: str) -> None:
     if usage:
-        details = table(usage.get(f"{prompt}_details"))
-        counts.prompt_tokens, counts.output_tokens = count(usage.get(prompt)), count(usage.get(output))
-        counts.cached_tokens = count(details.get("cached_tokens"))
-        counts.cache_write_tokens = count(details.get("cache_write_tokens"))
+        details = as_object(usage.get(f"{prompt}_details"))
+        counts.prompt_tokens, counts.output_tokens = as_count(usage.get(prompt)), as_count(usage.get(output))
+        counts.cached_tokens = as_count(details.get("cached_tokens"))
+        counts.cache_write_tokens = as_count(details.get("cache_write_tokens"))
 
 
 def message_list(body: Json, key: str) -> list[Json]:
@@ -199,5 +199,5 @@ def demote_late_system(repaired: Repaired, messages: list[Json], key: str, *, ha
 
 def require_inline(location: Any) -> None:
     """With a projector loaded, the engine would fetch the address."""
-    if text(location).startswith(("http", "file:")):
+    if as_text(location).startswith(("http", "file:")):
         raise RequestError(400, "Media must be inline (base64). served does not fetch addresses or read files.")

@@ -71,17 +71,17 @@ def _object(raw: bytes) -> Json:
     raise too_deep
 
 
-def table(value: Any) -> Json:
+def as_object(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def tables(value: Any) -> list[Json]:
+def as_objects(value: Any) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def text(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
-def count(value: Any) -> int | None:
+def as_count(value: Any) -> int | None:
     return value if type(value) is int and 0 <= value < 2**53 else None

@@ -17,7 +17,7 @@ from served.wire.api import (
     read_usage,
     require_inline,
 )
-from served.wire.body import table, tables, text
+from served.wire.body import as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
 
 _MEDIA = ("image_url", "input_audio", "input_video", "video_url")
@@ -29,16 +29,16 @@ class Chat(Api):
     count_path: str | None = "/v1/chat/completions/input_tokens"
 
     def conversation(self, body: Json) -> Conversation:
-        tools = [Tool.of(table(tool.get("function"))) for tool in tables(body.get("tools"))]
-        return Conversation([_message(message) for message in tables(body.get("messages"))], tools)
+        tools = [Tool.of(as_object(tool.get("function"))) for tool in as_objects(body.get("tools"))]
+        return Conversation([_message(message) for message in as_objects(body.get("messages"))], tools)
 
     def mend(self, repaired: Repaired) -> None:
         messages = message_list(repaired.body, "messages")
         for message in messages:
-            for part in tables(message.get("content")):
+            for part in as_objects(message.get("content")):
                 for key in part.keys() & _MEDIA:
-                    require_inline(table(part[key]).get("url"))
-                    require_inline(table(part[key]).get("data"))
+                    require_inline(as_object(part[key]).get("url"))
+                    require_inline(as_object(part[key]).get("data"))
         demote_late_system(repaired, messages, "messages", has_system=False)
 
     def with_engine_options(self, body: Json, options: Json) -> Json:
@@ -46,16 +46,16 @@ class Chat(Api):
 
     def read(self, data: Json, reply: Reply) -> None:
         if error := data.get("error"):
-            reply.error = table(error) or {"message": str(error)}
-        reply.model = reply.model or text(data.get("model")) or None
-        for choice in tables(data.get("choices")):
-            said = table(choice.get("delta") or choice.get("message"))
+            reply.error = as_object(error) or {"message": str(error)}
+        reply.model = reply.model or as_text(data.get("model")) or None
+        for choice in as_objects(data.get("choices")):
+            said = as_object(choice.get("delta") or choice.get("message"))
             reply.has_output |= bool(choice.get("text")) or any(value for key, value in said.items() if key != "role")
             reply.closing |= bool(choice.get("finish_reason"))
-            for call in tables(said.get("tool_calls")):
-                if name := text(table(call.get("function")).get("name")):
-                    reply.calls.append((text(call.get("id")), name))
-        read_usage(table(data.get("usage")), reply.counts, "prompt_tokens", "completion_tokens")
+            for call in as_objects(said.get("tool_calls")):
+                if name := as_text(as_object(call.get("function")).get("name")):
+                    reply.calls.append((as_text(call.get("id")), name))
+        read_usage(as_object(data.get("usage")), reply.counts, "prompt_tokens", "completion_tokens")
         read_timings(data, reply.counts)
 
     def canned(self, model: str, counts: Counts, say: str, call: tuple[str, Json] | None) -> tuple[Json, list[Json]]:
@@ -103,7 +103,7 @@ class Embeddings(Completions):
 
     def mend(self, repaired: Repaired) -> None:
         given = repaired.body.get("input")
-        if not given or not isinstance(given, str | list) or tables(given):
+        if not given or not isinstance(given, str | list) or as_objects(given):
             raise RequestError(400, "`input` must be a text, or a list of texts or tokens.")
 
 
@@ -111,14 +111,16 @@ def _message(message: Json) -> Message:
     role = role_of(message)
     blocks = _content(message.get("content"))
     if role == "tool":
-        call_id = text(message.get("tool_call_id"))
+        call_id = as_text(message.get("tool_call_id"))
         return Message(role, [Block("result", b.text, call_id) if b.kind == "text" else b for b in blocks])
-    if reasoning := text(message.get("reasoning_content")):
+    if reasoning := as_text(message.get("reasoning_content")):
         blocks.insert(0, Block("reasoning", reasoning))
-    for call in tables(message.get("tool_calls")):
-        function = table(call.get("function"))
+    for call in as_objects(message.get("tool_calls")):
+        function = as_object(call.get("function"))
         blocks.append(
-            Block("call", f"{text(function.get('name'))} {text(function.get('arguments'))}", text(call.get("id")))
+            Block(
+                "call", f"{as_text(function.get('name'))} {as_text(function.get('arguments'))}", as_text(call.get("id"))
+            )
         )
     return Message(role, blocks)
 
@@ -127,6 +129,6 @@ def _content(content: Any) -> list[Block]:
     if isinstance(content, str):
         return [Block("text", content)] if content else []
     return [
-        Block("text", text(part.get("text"))) if part.get("type") == "text" else Block("media", str(part))
-        for part in tables(content)
+        Block("text", as_text(part.get("text"))) if part.get("type") == "text" else Block("media", str(part))
+        for part in as_objects(content)
     ]

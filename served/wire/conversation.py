@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from served.records import Json
-from served.wire.body import table, text
+from served.wire.body import as_object, as_text
 
 
 class Block(NamedTuple):
@@ -29,8 +29,8 @@ class Tool(NamedTuple):
 
     @classmethod
     def of(cls, spec: Json, parameters_key: str = "parameters") -> "Tool":
-        name, description = text(spec.get("name")), text(spec.get("description"))
-        return cls(name, description, table(spec.get(parameters_key)), spec.get("defer_loading") is True)
+        name, description = as_text(spec.get("name")), as_text(spec.get("description"))
+        return cls(name, description, as_object(spec.get(parameters_key)), spec.get("defer_loading") is True)
 
     def as_chat(self) -> Json:
         """The form in which the engine hands a tool to the chat template."""
@@ -43,19 +43,19 @@ class Conversation(NamedTuple):
     tools: list[Tool]
 
     @property
-    def opening_length(self) -> int:
+    def head_length(self) -> int:
         """The number of messages before the model first speaks."""
         return next((n for n, m in enumerate(self.messages) if m.role in ("assistant", "tool")), len(self.messages))
 
     @property
     def has_history(self) -> bool:
-        return self.opening_length < len(self.messages)
+        return self.head_length < len(self.messages)
 
     @property
-    def opening_text(self) -> str:
+    def head_text(self) -> str:
         return self.messages[0].text if self.messages else ""
 
 
 def role_of(message: Json) -> str:
-    role = text(message.get("role"))
+    role = as_text(message.get("role"))
     return "system" if role == "developer" else role

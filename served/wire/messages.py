@@ -7,7 +7,7 @@ from typing import Any
 from served.errors import ContextOverflowError, RequestError
 from served.records import Counts, Json
 from served.wire.api import Api, Primed, Repaired, Reply, demote_late_system, message_list, require_inline
-from served.wire.body import count, table, tables, text
+from served.wire.body import as_count, as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
 
 BILLING = "x-anthropic-billing-header:"
@@ -26,20 +26,20 @@ class Messages(Api):
     path = "/v1/messages"
     count_path: str | None = "/v1/messages/count_tokens"
     named_events = True
-    opening_event = "message_start"
+    start_event = "message_start"
     last_events = ("message_stop", "error")
 
     def conversation(self, body: Json) -> Conversation:
         messages = []
         if system := "".join(block.text for block in _blocks(_without_billing(body.get("system")))):
             messages.append(Message("system", [Block("text", system)]))
-        for message in tables(body.get("messages")):
+        for message in as_objects(body.get("messages")):
             blocks = _blocks(message.get("content"))
             # The engine puts a message's tool results after its text, as a message of their own.
             if said := [block for block in blocks if block.kind != "result"]:
                 messages.append(Message(role_of(message), said))
             messages += [Message("tool", [block]) for block in blocks if block.kind == "result"]
-        return Conversation(messages, [Tool.of(tool, "input_schema") for tool in tables(body.get("tools"))])
+        return Conversation(messages, [Tool.of(tool, "input_schema") for tool in as_objects(body.get("tools"))])
 
     def mend(self, repaired: Repaired) -> None:
         body = repaired.body
@@ -49,51 +49,51 @@ class Messages(Api):
             repaired.not_shown.append("the billing block")
         messages = message_list(body, "messages")
         for index, message in enumerate(messages):
-            for outer in tables(message.get("content")):
-                for block in (outer, *tables(outer.get("content"))):
+            for outer in as_objects(message.get("content")):
+                for block in (outer, *as_objects(outer.get("content"))):
                     if block.get("type") == "image":
-                        require_inline(table(block.get("source")).get("url"))
+                        require_inline(as_object(block.get("source")).get("url"))
                     if block.get("type") not in _RENDERED:
-                        repaired.not_shown.append(f"messages[{index}]: a {text(block.get('type'))[:40]} block")
+                        repaired.not_shown.append(f"messages[{index}]: a {as_text(block.get('type'))[:40]} block")
         demote_late_system(repaired, messages, "messages", has_system=body.get("system") is not None)
 
     def options(self, body: Json) -> Json:
         passed = {key: body[key] for key in ("max_tokens", "chat_template_kwargs") if key in body}
         return (
             passed
-            | {"reasoning_effort": table(body.get("output_config")).get("effort")}
-            | table(body.get("extra_params"))
+            | {"reasoning_effort": as_object(body.get("output_config")).get("effort")}
+            | as_object(body.get("extra_params"))
         )
 
     def read(self, data: Json, reply: Reply) -> None:
         kind, counts = data.get("type"), reply.counts
         if kind == "error" or "code" in data:  # the engine's own error event has no envelope
-            reply.error = table(data.get("error")) or data
+            reply.error = as_object(data.get("error")) or data
             return
-        message = table(data.get("message")) or data
-        reply.model = reply.model or text(message.get("model")) or None
-        usage = table(message.get("usage"))
-        if (uncached := count(usage.get("input_tokens"))) is not None:
+        message = as_object(data.get("message")) or data
+        reply.model = reply.model or as_text(message.get("model")) or None
+        usage = as_object(message.get("usage"))
+        if (uncached := as_count(usage.get("input_tokens"))) is not None:
             for name, key in (("cached_tokens", "cache_read"), ("cache_write_tokens", "cache_creation")):
-                if (tokens := count(usage.get(f"{key}_input_tokens"))) is not None:
+                if (tokens := as_count(usage.get(f"{key}_input_tokens"))) is not None:
                     setattr(counts, name, tokens)
             counts.prompt_tokens = uncached + (counts.cached_tokens or 0) + (counts.cache_write_tokens or 0)
         if kind in ("message_delta", "message"):
-            counts.output_tokens = count(usage.get("output_tokens"))
+            counts.output_tokens = as_count(usage.get("output_tokens"))
         reply.closing |= kind in ("message_delta", "message_stop")
         reply.has_output |= kind == "content_block_start"
-        for block in (table(data.get("content_block")), *tables(data.get("content"))):
+        for block in (as_object(data.get("content_block")), *as_objects(data.get("content"))):
             if block.get("type") == "tool_use":
-                reply.calls.append((text(block.get("id")), text(block.get("name"))))
+                reply.calls.append((as_text(block.get("id")), as_text(block.get("name"))))
 
     def discount(self, data: Json, primed: Primed) -> bool:
-        usage = table((table(data.get("message")) or data).get("usage"))
+        usage = as_object((as_object(data.get("message")) or data).get("usage"))
         if moved := min(primed.tokens, usage.get("cache_read_input_tokens", 0)):
             usage["cache_read_input_tokens"] -= moved
             usage["input_tokens"] += moved
         return bool(moved)
 
-    def opening(self, model: str, reply: Reply) -> Json:
+    def stream_start(self, model: str, reply: Reply) -> Json:
         counts = reply.counts
         usage = {"input_tokens": (counts.prompt_tokens or 0) - (counts.cached_tokens or 0), "output_tokens": 0}
         if counts.cached_tokens is not None:
@@ -111,7 +111,7 @@ class Messages(Api):
         if call:
             block = {"type": "tool_use", "id": f"toolu_{secrets.token_hex(12)}", "name": call[0], "input": call[1]}
             empty, delta = block | {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
-        start = self.opening(model, Reply(counts))
+        start = self.stream_start(model, Reply(counts))
         stop = {"stop_reason": "tool_use" if call else "end_turn", "stop_sequence": None}
         output = {"output_tokens": counts.output_tokens or 0}
         return start["message"] | stop | {"content": [block], "usage": start["message"]["usage"] | output}, [
@@ -137,7 +137,7 @@ class CountTokens(Messages):
     generates = False
 
     def read(self, data: Json, reply: Reply) -> None:
-        reply.counts.prompt_tokens = count(data.get("input_tokens"))
+        reply.counts.prompt_tokens = as_count(data.get("input_tokens"))
 
     def canned(self, model: str, counts: Counts, say: str, call: tuple[str, Json] | None) -> tuple[Json, list[Json]]:
         return {"input_tokens": counts.prompt_tokens or 0}, []
@@ -147,7 +147,7 @@ def _without_billing(system: Any) -> Any:
     if isinstance(system, str):
         return system.partition("\n")[2] if system.startswith(BILLING) else system
     if isinstance(system, list):
-        return [block for block in system if not text(table(block).get("text")).startswith(BILLING)]
+        return [block for block in system if not as_text(as_object(block).get("text")).startswith(BILLING)]
     return system
 
 
@@ -155,20 +155,20 @@ def _blocks(content: Any) -> list[Block]:
     if isinstance(content, str):
         return [Block("text", content)]
     blocks = []
-    for block in tables(content):
+    for block in as_objects(content):
         match block.get("type"):
             case "text":
-                blocks.append(Block("text", text(block.get("text"))))
+                blocks.append(Block("text", as_text(block.get("text"))))
             case "thinking":
-                blocks.append(Block("reasoning", text(block.get("thinking"))))
+                blocks.append(Block("reasoning", as_text(block.get("thinking"))))
             case "image":
                 blocks.append(Block("media", str(block.get("source"))))
             case "tool_use":
-                said = f"{text(block.get('name'))} {json.dumps(block.get('input'), ensure_ascii=False)}"
-                blocks.append(Block("call", said, text(block.get("id"))))
+                said = f"{as_text(block.get('name'))} {json.dumps(block.get('input'), ensure_ascii=False)}"
+                blocks.append(Block("call", said, as_text(block.get("id"))))
             case "tool_result":
                 inner = _blocks(block.get("content"))
                 said = "".join(part.text for part in inner if part.kind == "text")
-                blocks.append(Block("result", said, text(block.get("tool_use_id"))))
+                blocks.append(Block("result", said, as_text(block.get("tool_use_id"))))
                 blocks += [part for part in inner if part.kind == "media"]
     return blocks

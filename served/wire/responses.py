@@ -18,7 +18,7 @@ from served.wire.api import (
     read_usage,
     require_inline,
 )
-from served.wire.body import table, tables, text
+from served.wire.body import as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
 
 
@@ -27,16 +27,16 @@ class Responses(Api):
     path = "/v1/responses"
     count_path = "/v1/responses/input_tokens"
     named_events = True
-    opening_event = "response.created"
+    start_event = "response.created"
     last_events = ("response.completed", "response.incomplete", "response.failed", "error")
 
     def conversation(self, body: Json) -> Conversation:
         messages = []
-        if instructions := text(body.get("instructions")):
+        if instructions := as_text(body.get("instructions")):
             messages.append(Message("system", [Block("text", instructions)]))
         if isinstance(body.get("input"), str):
             messages.append(Message("user", _content(body["input"])))
-        messages += filter(None, map(_message, tables(body.get("input"))))
+        messages += filter(None, map(_message, as_objects(body.get("input"))))
         return Conversation(
             messages, [Tool.of(tool) for tool, _ in _flat_tools(body) if tool.get("type") == "function"]
         )
@@ -57,48 +57,50 @@ class Responses(Api):
     def options(self, body: Json) -> Json:
         renamed = {
             "max_tokens": body.get("max_output_tokens"),
-            "reasoning_effort": table(body.get("reasoning")).get("effort"),
+            "reasoning_effort": as_object(body.get("reasoning")).get("effort"),
         }
         return (
-            body | {key: value for key, value in renamed.items() if value is not None} | table(body.get("extra_params"))
+            body
+            | {key: value for key, value in renamed.items() if value is not None}
+            | as_object(body.get("extra_params"))
         )
 
     def read(self, data: Json, reply: Reply) -> None:
-        kind = text(data.get("type"))
-        response = table(data.get("response")) or data
+        kind = as_text(data.get("type"))
+        response = as_object(data.get("response")) or data
         if kind in ("error", "response.failed") or response.get("error"):
-            reply.error = table(response.get("error")) or data
-        reply.model = reply.model or text(response.get("model")) or None
+            reply.error = as_object(response.get("error")) or data
+        reply.model = reply.model or as_text(response.get("model")) or None
         reply.has_output |= kind == "response.output_item.added" or kind.endswith(".delta")
         reply.closing |= kind in ("response.completed", "response.incomplete")
         if kind == "response.output_item.done" or not kind:
             reply.calls += [
-                (text(call.get("call_id")), _flat_name(call.get("namespace"), call)) for call in _calls(data)
+                (as_text(call.get("call_id")), _flat_name(call.get("namespace"), call)) for call in _calls(data)
             ]
-        read_usage(table(response.get("usage")), reply.counts, "input_tokens", "output_tokens")
+        read_usage(as_object(response.get("usage")), reply.counts, "input_tokens", "output_tokens")
         if reply.closing:
             read_timings(data, reply.counts)
 
     def adjust(self, data: Json, repaired: Repaired, reply: Reply) -> bool:
         for call in _calls(data):
-            if origin := repaired.namespaced.get(text(call.get("name"))):
+            if origin := repaired.namespaced.get(as_text(call.get("name"))):
                 call["namespace"], call["name"] = origin
         # The engine leaves out the positions by which OpenAI's own client assembles a stream.
         if "response" in data:
-            table(data["response"]).setdefault("output", [])
-        if item := text(data.get("item_id") or table(data.get("item")).get("id")):
+            as_object(data["response"]).setdefault("output", [])
+        if item := as_text(data.get("item_id") or as_object(data.get("item")).get("id")):
             data.setdefault("output_index", reply.item_indexes.setdefault(item, len(reply.item_indexes)))
             if "item_id" in data:
                 data.setdefault("content_index", 0)
         return True
 
-    def opening(self, model: str, reply: Reply) -> Json:
+    def stream_start(self, model: str, reply: Reply) -> Json:
         return {"type": "response.created", "response": _response(model, reply, "in_progress")}
 
     def keep_id(self, data: Json, reply: Reply, *, opened: bool) -> bool:
-        response = table(data.get("response"))
-        if not opened and data.get("type") == self.opening_event:
-            reply.id = text(response.get("id"))
+        response = as_object(data.get("response"))
+        if not opened and data.get("type") == self.start_event:
+            reply.id = as_text(response.get("id"))
         changed: bool = response.get("id", reply.id) != reply.id
         if changed:
             response["id"] = reply.id
@@ -106,7 +108,7 @@ class Responses(Api):
 
     def keepalive(self, model: str, reply: Reply, *, opened: bool) -> tuple[bytes, bool]:
         """Codex ignores comments when it times a silence, so this has to be an event."""
-        event = self.opening(model, reply)
+        event = self.stream_start(model, reply)
         return self.encode(event | {"type": "response.in_progress"} if opened else event), True
 
     def canned(self, model: str, counts: Counts, say: str, call: tuple[str, Json] | None) -> tuple[Json, list[Json]]:
@@ -146,21 +148,21 @@ def _response(model: str, reply: Reply, status: str) -> Json:
 
 
 def _calls(data: Json) -> list[Json]:
-    items = (table(data.get("item")), *tables((table(data.get("response")) or data).get("output")))
+    items = (as_object(data.get("item")), *as_objects((as_object(data.get("response")) or data).get("output")))
     return [item for item in items if item.get("type") == "function_call"]
 
 
 def _flat_name(namespace: Any, named: Json) -> str:
-    name = text(named.get("name"))
-    return f"{namespace.removesuffix('__')}__{name}" if text(namespace) else name
+    name = as_text(named.get("name"))
+    return f"{namespace.removesuffix('__')}__{name}" if as_text(namespace) else name
 
 
 def _flat_tools(body: Json) -> Iterator[tuple[Json, tuple[str, str] | None]]:
-    for tool in tables(body.get("tools")):
+    for tool in as_objects(body.get("tools")):
         if tool.get("type") == "namespace":
-            namespace = text(tool.get("name"))
-            for inner in tables(tool.get("tools")):
-                yield inner | {"name": _flat_name(namespace, inner)}, (namespace, text(inner.get("name")))
+            namespace = as_text(tool.get("name"))
+            for inner in as_objects(tool.get("tools")):
+                yield inner | {"name": _flat_name(namespace, inner)}, (namespace, as_text(inner.get("name")))
         else:
             yield tool, None
 
@@ -170,13 +172,13 @@ def _mend_tools(repaired: Repaired) -> None:
     for tool, origin in _flat_tools(repaired.body):
         if tool.get("type") != "function":
             repaired.not_shown.append(
-                f"the {text(tool.get('name') or tool.get('type'))[:80]} tool, which is no function"
+                f"the {as_text(tool.get('name') or tool.get('type'))[:80]} tool, which is no function"
             )
             continue
         tools.append(tool)
         if origin:
             repaired.namespaced[tool["name"]] = origin
-    names = [text(tool.get("name")) for tool in tools]
+    names = [as_text(tool.get("name")) for tool in tools]
     if repaired.namespaced and len(set(names)) < len(names):
         raise RequestError(400, "Two tools have the same name once namespaces are flattened to namespace__name.")
     for namespace in dict.fromkeys(namespace for namespace, _ in repaired.namespaced.values()):
@@ -186,7 +188,7 @@ def _mend_tools(repaired: Repaired) -> None:
 
 
 def _mend_item(repaired: Repaired, index: int, item: Json) -> Json | None:
-    for part in (*tables(item.get("content")), *tables(item.get("output"))):
+    for part in (*as_objects(item.get("content")), *as_objects(item.get("output"))):
         require_inline(part.get("image_url"))
     if item.get("type") == "function_call" and item.get("namespace"):
         return item | {"name": _flat_name(item["namespace"], item)}
@@ -201,10 +203,10 @@ def _mend_item(repaired: Repaired, index: int, item: Json) -> Json | None:
 
 
 def _message(item: Json) -> Message | None:
-    call_id = text(item.get("call_id"))
+    call_id = as_text(item.get("call_id"))
     match item.get("type"):
         case "function_call":
-            said = f"{_flat_name(item.get('namespace'), item)} {text(item.get('arguments'))}"
+            said = f"{_flat_name(item.get('namespace'), item)} {as_text(item.get('arguments'))}"
             return Message("assistant", [Block("call", said, call_id)])
         case "function_call_output":
             blocks = _content(item.get("output"))
@@ -218,5 +220,6 @@ def _content(content: Any) -> list[Block]:
     if isinstance(content, str):
         return [Block("text", content)]
     return [
-        Block("text", text(part["text"])) if "text" in part else Block("media", str(part)) for part in tables(content)
+        Block("text", as_text(part["text"])) if "text" in part else Block("media", str(part))
+        for part in as_objects(content)
     ]

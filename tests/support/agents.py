@@ -8,8 +8,8 @@ import sys
 import tarfile
 from pathlib import Path
 
-from served.cli.pointing import point_clients
 from served.engine.build import pinned_version
+from served.probe.client_configs import write_client_configs
 from tests.support import models
 from tests.support.shapes import prose
 
@@ -56,7 +56,7 @@ def search_path():
 def run_agent(client, url, home, prompt="Say hello.", *, resume=False, model="m", seconds=180, project="project"):
     project = home / project
     project.mkdir(parents=True, exist_ok=True)
-    environment = point_clients(home, url, model) | {"PATH": search_path()}
+    environment = write_client_configs(home, url, model) | {"PATH": search_path()}
     return subprocess.run(
         command(client, prompt, resume=resume),
         env=environment,

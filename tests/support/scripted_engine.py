@@ -7,7 +7,7 @@ It runs in the config's directory, and follows `script.json` there, which it rea
     no_drafts              report no drafted tokens
     steps                  what to do for a request: the first step whose `when` occurs in its body and which has
                            `times` left. Its keys: say, call, prompt_tokens, delay, pause, status, crash, cut, error,
-                           skip_opening
+                           skip_start
 
 `journal.jsonl` gets a line for each start, exit and request.
 """
@@ -76,9 +76,7 @@ async def infer(request, api):
         return web.json_response(whole)
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
-    await response.write(
-        b"".join(map(api.encode, events[step.get("skip_opening", 0) : -2 if api.named_events else -1]))
-    )
+    await response.write(b"".join(map(api.encode, events[step.get("skip_start", 0) : -2 if api.named_events else -1])))
     await asyncio.sleep(step.get("pause", 0))
     if step.get("crash"):
         os.abort()

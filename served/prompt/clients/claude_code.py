@@ -55,10 +55,10 @@ class ClaudeCode(Client):
         is_reminder = text.lstrip().startswith("<system-reminder>")
         if role != "system" and not is_reminder:
             return None
-        opening = Section("reminder", "reminder") if is_reminder else Section("base", "system prompt")
+        leading = Section("reminder", "reminder") if is_reminder else Section("base", "system prompt")
         # An instruction file can hold any heading, so only the marks that end one are looked for beside it.
         has_files = is_reminder and _CONTEXT[0].pattern.search(text)
-        sections = carve(text, opening, _CONTEXT[:4] if has_files else _CONTEXT[1:])
+        sections = carve(text, leading, _CONTEXT[:4] if has_files else _CONTEXT[1:])
         for name, marks in _LISTS.items():
             sections = refine(sections, name, marks)
         # The alarm passes over the environment, so it must not swallow whatever follows it.

@@ -40,11 +40,11 @@ class OpenCode(Client):
     def identify(self, headers: Headers, conversation: Conversation) -> Identity:
         base, parent = super().identify(headers, conversation), headers.get("x-parent-session-id")
         purpose: Purpose = "subagent" if parent else "main"
-        if not conversation.tools and conversation.opening_text.startswith("You are a context summarization"):
+        if not conversation.tools and conversation.head_text.startswith("You are a context summarization"):
             purpose = "compaction"
         elif not conversation.tools and not base.directory:
             purpose = "side"
-        session, workspace = headers.get("x-session-id"), _WORKSPACE.search(conversation.opening_text)
+        session, workspace = headers.get("x-session-id"), _WORKSPACE.search(conversation.head_text)
         return replace(
             base,
             session=session,

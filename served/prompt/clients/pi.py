@@ -21,12 +21,12 @@ class Pi(Client):
     directory_pattern = re.compile(r"^Current working directory: (.+)\Z", re.MULTILINE)
 
     def recognises(self, headers: Headers, conversation: Conversation) -> bool:
-        opening = conversation.opening_text
-        has_its_ending = _SYSTEM[-1].pattern.search(opening[-4096:])  # which a replaced system prompt keeps
-        return "operating inside pi" in opening[:200] or bool(has_its_ending) or opening.startswith(_SUMMARISER)
+        head = conversation.head_text
+        has_its_ending = _SYSTEM[-1].pattern.search(head[-4096:])  # which a replaced system prompt keeps
+        return "operating inside pi" in head[:200] or bool(has_its_ending) or head.startswith(_SUMMARISER)
 
     def identify(self, headers: Headers, conversation: Conversation) -> Identity:
-        purpose: Purpose = "compaction" if conversation.opening_text.startswith(_SUMMARISER) else "main"
+        purpose: Purpose = "compaction" if conversation.head_text.startswith(_SUMMARISER) else "main"
         summarised = user_opens_with(conversation, "The conversation history before this point was compacted")
         continues = conversation.has_history or summarised
         return Identity(self.name, purpose=purpose, continues=continues, directory=self.directory(conversation))

@@ -13,7 +13,7 @@ from served.gateway.exchange import Exchange
 KEEPALIVE_SECONDS = 10
 
 
-class Outlet:
+class ResponseWriter:
     """Holds the headers back, so that an error can still have its own status, for as long as clients will wait."""
 
     def __init__(self, send: Send, exchange: Exchange, recorded: asyncio.Future[int], hold_seconds: float) -> None:

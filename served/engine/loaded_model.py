@@ -13,7 +13,7 @@ ChooseSlot = Callable[[Engine, list[int]], int]
 
 
 @dataclass(eq=False)
-class Seat:
+class LoadedModel:
     model: ModelConfig
     free_slots: list[int]  # least recently used first
     state: Literal["loading", "ready", "stopping"] = "loading"
@@ -32,7 +32,7 @@ class Seat:
 
 @dataclass(frozen=True)
 class Lease:
-    seat: Seat
+    resident: LoadedModel
     engine: Engine
     slot: int | None
     swapped_out: str | None
@@ -44,12 +44,12 @@ class Waiter:
     choose_slot: ChooseSlot | None  # None for a request that needs the engine and no slot
     granted: asyncio.Future[Lease]
     since: float = field(default_factory=time.monotonic)
-    victim: Seat | None = None
+    evicts: LoadedModel | None = None
     swapped_out: str | None = None
 
 
 @dataclass
-class Setback:
+class Backoff:
     """Crashes and failed loads in a row. The wait before the next try doubles, up to a minute."""
 
     count: int = 0

@@ -1,6 +1,6 @@
 """Compares prompts without rendering or tokenizing them.
 
-An outline is a request as Chat Completions JSON, in the order in which templates render it, and left open at the
+A prompt key is a request as Chat Completions JSON, in the order in which templates render it, and left open at the
 end so that a later turn extends it. A match is only a prediction: the engine compares the tokens itself, so a wrong
 one costs time and never changes the prompt.
 """
@@ -20,11 +20,11 @@ _MAX_INHERITED_MARKS = 8
 _TEXT_STARTS = (b'"content":"', b'"text":"')
 
 
-class Outline(NamedTuple):
+class PromptKey(NamedTuple):
     data: bytes
     first_user: int  # where the first user message starts
     last_user: int
-    is_opening: bool  # it has only text, and no history
+    is_first_request: bool  # it has only text, and no history
 
     def as_request(self, break_at: int | None = None) -> bytes:
         """With `break_at`, a request whose prompt departs from this one's just there."""
@@ -48,7 +48,7 @@ class Outline(NamedTuple):
         return min((at for spelling in spellings if (at := self.data.find(spelling)) >= 0), default=len(self.data))
 
 
-def outline_of(conversation: Conversation, options: Json) -> Outline:
+def prompt_key_of(conversation: Conversation, options: Json) -> PromptKey:
     tools = {"tools": [tool.as_chat() for tool in conversation.tools]} if conversation.tools else {}
     pieces = [msgspec.json.encode(options | tools | {"messages": []})[:-2]]
     size, users = len(pieces[0]), []
@@ -57,12 +57,12 @@ def outline_of(conversation: Conversation, options: Json) -> Outline:
         pieces.append(msgspec.json.encode({"role": message.role, "content": _content(message)}) + b",")
         size += len(pieces[-1])
     plain = not conversation.has_history and all(b.kind == "text" for m in conversation.messages for b in m.blocks)
-    return Outline(b"".join(pieces), *((users[0], users[-1]) if users else (0, 0)), plain and bool(users))
+    return PromptKey(b"".join(pieces), *((users[0], users[-1]) if users else (0, 0)), plain and bool(users))
 
 
-def outline_of_text(prompt: object) -> Outline:
+def prompt_key_of_text(prompt: object) -> PromptKey:
     """For a prompt that no template renders."""
-    return Outline(msgspec.json.encode(prompt)[:-1], 0, 0, False)
+    return PromptKey(msgspec.json.encode(prompt)[:-1], 0, 0, False)
 
 
 def _content(message: Message) -> str | list[Json]:
@@ -75,14 +75,14 @@ def shared_length(a: bytes, b: bytes) -> int:
     return bisect.bisect_left(range(1, min(len(a), len(b)) + 1), True, key=lambda n: a[:n] != b[:n])
 
 
-class Held(msgspec.Struct, frozen=True):
+class CachedPrefix(msgspec.Struct, frozen=True):
     """A prompt whose state the engine or a snapshot has: the places where it can resume, with running checksums."""
 
     marks: tuple[tuple[int, int], ...] = ()
     turns: int = 0  # the requests that built it
 
     @classmethod
-    def of(cls, data: bytes, checkpoints: list[int] | None, turns: int) -> "Held":
+    def of(cls, data: bytes, checkpoints: list[int] | None, turns: int) -> "CachedPrefix":
         """Pure attention resumes anywhere, which `checkpoints = None` stands for."""
         places = range(_MARK_SPACING_BYTES, len(data), _MARK_SPACING_BYTES) if checkpoints is None else checkpoints
         marks, start, checksum, view = [], 0, 0, memoryview(data)
@@ -96,7 +96,7 @@ class Held(msgspec.Struct, frozen=True):
         return self.marks[-1][0] if self.marks else 0
 
     def usable(self, data: bytes) -> int:
-        """How much of this outline it would spare the engine."""
+        """How much of this prompt key it would spare the engine."""
         start, running, view = 0, 0, memoryview(data)
         for place, checksum in self.marks:
             if place > len(data) or (running := zlib.crc32(view[start:place], running)) != checksum:

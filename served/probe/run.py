@@ -13,13 +13,13 @@ from served import daemon, logs
 from served.audit.analysis import Analysis
 from served.audit.reading import sections_of, stored_parts
 from served.audit.views import Views
-from served.cli.pointing import point_clients
-from served.cli.serve import capture_model
 from served.config.schema import Config
 from served.engine.process import spawn
 from served.errors import ServedError
+from served.gateway.capture import capture_model
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
+from served.probe.client_configs import write_client_configs
 from served.records import Json
 
 PROJECT = "~/work/project"
@@ -88,7 +88,7 @@ def run_probe(
                     text.replace("{url}", running.url).replace("{home}", str(home)).replace("{project}", str(project))
                 )
 
-            environment = point_clients(home, running.url) | dict(
+            environment = write_client_configs(home, running.url) | dict(
                 fill(variable).split("=", 1) for variable in variables
             )
             program = os.path.abspath(command[0]) if "/" in command[0] else command[0]

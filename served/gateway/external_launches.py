@@ -5,15 +5,15 @@ import time
 
 from msgspec.structs import replace
 
-from served.audit.recorder import Recorder
 from served.config.schema import ModelConfig
-from served.engine.files import FileFacts
+from served.engine.files import FileCache
+from served.ledger.recorder import Recorder
 from served.records import Condition, Launch
 
 
-class StandingLaunches:
-    def __init__(self, recorder: Recorder, facts: FileFacts) -> None:
-        self._recorder, self._facts = recorder, facts
+class ExternalLaunches:
+    def __init__(self, recorder: Recorder, file_cache: FileCache) -> None:
+        self._recorder, self._files = recorder, file_cache
         self._recorded: dict[str, tuple[ModelConfig, int]] = {}
 
     async def of(self, model: ModelConfig) -> int:
@@ -21,7 +21,7 @@ class StandingLaunches:
         if model.name not in self._recorded or self._recorded[model.name][0] != model:
             condition = Condition(context=model.context, upstream=model.upstream)
             if model.tokenizer:
-                vocabulary = (await asyncio.to_thread(self._facts.header, model.tokenizer)).vocabulary_sha256
+                vocabulary = (await asyncio.to_thread(self._files.header, model.tokenizer)).vocabulary_sha256
                 condition = replace(condition, vocabulary_sha256=vocabulary, tokenizer_path=model.tokenizer)
             self._recorded[model.name] = (
                 model,

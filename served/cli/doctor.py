@@ -14,7 +14,7 @@ from served.config.load import find_config
 from served.config.schema import Config, ModelConfig
 from served.engine.arguments import environment
 from served.engine.build import find_engine, missing_tools
-from served.engine.files import FileFacts
+from served.engine.files import FileCache
 from served.engine.gpu import choose_gpus, memory_bytes
 from served.engine.launcher import SYSTEM_ENGINE_CONFIG
 from served.engine.weights import find_weights
@@ -58,7 +58,7 @@ def checkup(place: Place) -> Iterator[Result]:
         if device.ok:
             yield _try("engine", partial(_engine, config, model))
     for model in config.models.values():
-        yield _try(f"model {model.name}", partial(_model, model, FileFacts(config.state_path)))
+        yield _try(f"model {model.name}", partial(_model, model, FileCache(config.state_path)))
 
 
 def _state(state_dir: Path) -> str:
@@ -119,7 +119,7 @@ def _engine(config: Config, model: ModelConfig) -> str:
     return str(binary)
 
 
-def _model(model: ModelConfig, files: FileFacts) -> str:
+def _model(model: ModelConfig, files: FileCache) -> str:
     if not model.path:
         upstream_key(model)
         return f"served by {model.upstream}" if model.upstream else f"{model.hf}, which is fetched when first needed"

@@ -11,7 +11,7 @@ from served.gateway.capture import MODEL
 _PASSED_ON = ("PATH", "LANG", "TERM", "OPENCODE_DISABLE_", "CLAUDE_CODE_DISABLE_")
 
 
-def point_clients(home: Path, url: str, model: str = MODEL, context: int = 65536) -> dict[str, str]:
+def write_client_configs(home: Path, url: str, model: str = MODEL, context: int = 65536) -> dict[str, str]:
     """Writes the clients' configs, and returns the environment to run one in."""
     output = context // 4
     opencode = {

@@ -1,0 +1,1 @@
+"""`served probe`: throwaway homes, and pointing each client at served."""
