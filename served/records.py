@@ -18,7 +18,7 @@ class WeightsFile(Struct, frozen=True):
     size_bytes: int
 
 
-class Condition(Struct, frozen=True):
+class Condition(Struct, kw_only=True, frozen=True):
     """All on the server's side that can change a result. None means that served cannot know."""
 
     weights_sha256: str | None = None
@@ -47,7 +47,7 @@ class Condition(Struct, frozen=True):
     upstream: str | None = None
 
 
-class Launch(Struct, frozen=True, omit_defaults=True):
+class Launch(Struct, kw_only=True, frozen=True, omit_defaults=True):
     """A model became ready to answer under a condition."""
 
     time: float
@@ -58,7 +58,7 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     load_seconds: float | None = None
 
 
-class Arrival(Struct, frozen=True, omit_defaults=True):
+class Arrival(Struct, kw_only=True, frozen=True, omit_defaults=True):
     """A request as it came in. It is written before any of the reply leaves."""
 
     time: float
@@ -79,7 +79,7 @@ class Arrival(Struct, frozen=True, omit_defaults=True):
     imported: Json = {}  # what another tool's history says, in place of a body
 
 
-class Counts(Struct, omit_defaults=True):
+class Counts(Struct, kw_only=True, omit_defaults=True):
     """The engine's counts. `prompt_tokens` includes the cached ones in every API."""
 
     prompt_tokens: int | None = None
@@ -90,7 +90,7 @@ class Counts(Struct, omit_defaults=True):
     draft_accepted: int | None = None
 
 
-class Ending(Struct, frozen=True, omit_defaults=True):
+class Ending(Struct, kw_only=True, frozen=True, omit_defaults=True):
     """How a request ended. It is written before the end of the reply leaves."""
 
     time: float
@@ -111,7 +111,7 @@ class Ending(Struct, frozen=True, omit_defaults=True):
     duration_seconds: float | None = None
 
 
-class Decision(Struct, frozen=True):
+class Decision(Struct, kw_only=True, frozen=True):
     """Something that the operator did: `accept` or `prune`."""
 
     time: float

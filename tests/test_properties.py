@@ -70,7 +70,11 @@ def scratch_ledger(*stored):
     with tempfile.TemporaryDirectory() as directory, Ledger(Path(directory), create=True) as ledger:
         ledger.run("PRAGMA synchronous = OFF")
         for raw in stored:
-            facts.end(ledger, facts.arrive(ledger, Arrival(1.5, "chat"), raw), Ending(2.5, "ok", Counts(7)))
+            facts.end(
+                ledger,
+                facts.arrive(ledger, Arrival(time=1.5, api="chat"), raw),
+                Ending(time=2.5, outcome="ok", counts=Counts(prompt_tokens=7)),
+            )
         yield ledger
 
 
@@ -96,7 +100,9 @@ def test_any_body_comes_back_byte_for_byte(stored):
 @given(st.data(), st.sampled_from(["chat", "messages", "responses"]), st.sampled_from([b"\n", b"\r\n"]))
 def test_any_split_of_a_stream_gives_the_same_counts(data, name, newline):
     api, parser, reply = APIS[name], sse.Parser(), Reply()
-    events = api.canned("m", Counts(31, None, None, 7), "caf\u00e9\n\ndata: x", ("f", {"a": "\u2603"}))[1]
+    events = api.canned("m", Counts(prompt_tokens=31, output_tokens=7), "caf\u00e9\n\ndata: x", ("f", {"a": "\u2603"}))[
+        1
+    ]
     stream = (b": hello\n\n" + api.encode_stream(events)).replace(b"\n", newline)
     cuts = sorted(data.draw(st.sets(st.integers(0, len(stream))) | st.just(range(len(stream)))))
     seen = [event for a, b in itertools.pairwise([0, *cuts, len(stream)]) for event in parser.feed(stream[a:b])]
@@ -147,7 +153,7 @@ def test_any_json_is_repaired_or_refused_and_can_be_analysed(data, client, other
             assert not (prompt_key.is_first_request and place) or json.loads(prompt_key.as_request(place))
         conversation = api.conversation(sent)
         parsed = Parsed(client_for(headers, conversation), conversation)
-        identity = read(Arrival(0, api.name, headers=headers), parsed).identity
+        identity = read(Arrival(time=0, api=api.name, headers=headers), parsed).identity
         assert all(to_part(section, identity, 1, estimated=True).digest for section in split(*parsed))
     assert json.dumps(sent) == untouched
 
@@ -155,7 +161,9 @@ def test_any_json_is_repaired_or_refused_and_can_be_analysed(data, client, other
 @given(st.data(), st.sampled_from(["chat", "messages", "responses"]))
 def test_any_event_can_be_read(data, name):
     api, reply = APIS[name], Reply()
-    for event in damaged(data, api.canned("m", Counts(3, 1, None, 2), "Hi", ("f", {}))[1]):
+    for event in damaged(
+        data, api.canned("m", Counts(prompt_tokens=3, cached_tokens=1, output_tokens=2), "Hi", ("f", {}))[1]
+    ):
         api.read(body.as_object(event), reply)
     assert all(isinstance(text, str) for call in reply.calls for text in call)
 

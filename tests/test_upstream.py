@@ -33,7 +33,9 @@ def test_a_hosted_api_gets_the_body_unrepaired_with_the_key_and_its_cache_writes
     with Receiver() as hosted_api:
         tables = {"m": {"upstream": hosted_api.url, "upstream_key": "HOSTED_KEY"}}
         daemon = serve(tables, env={"CREDENTIALS_DIRECTORY": str(tmp_path)})
-        _, events = APIS["messages"].canned("m-2031", Counts(30, 20, None, 2), "Done.", None)
+        _, events = APIS["messages"].canned(
+            "m-2031", Counts(prompt_tokens=30, cached_tokens=20, output_tokens=2), "Done.", None
+        )
         events[0]["message"]["usage"]["cache_creation_input_tokens"] = 100
         hosted_api.answer = APIS["messages"].encode_stream(events)
         path, body, headers = Run("claude-code", tags="task=private").request(stream=True)
@@ -65,6 +67,6 @@ def test_an_upstream_that_stays_connected_after_its_last_event_does_not_hold_the
     with socket.create_server(("127.0.0.1", 0)) as listener:
         daemon = serve({"m": {"upstream": f"http://127.0.0.1:{listener.getsockname()[1]}"}})
         with closing(daemon.send(*Run().request(stream=True))) as client, closing(listener.accept()[0]) as upstream:
-            events = APIS["chat"].encode_stream(APIS["chat"].canned("m", Counts(3), "Done.", None)[1])
+            events = APIS["chat"].encode_stream(APIS["chat"].canned("m", Counts(prompt_tokens=3), "Done.", None)[1])
             upstream.sendall(b"HTTP/1.1 200 OK\r\n\r\n" + events)
             assert client.getresponse().read() == events

@@ -100,7 +100,10 @@ def accept(ledger: Ledger, number: int, now: float) -> list[int]:
             end(ledger, each, "accepted", now)
             accepted.append(each["id"])
     facts.append(
-        ledger, Decision(now, "accept", {"alarms": accepted, "rule": chosen["rule"], "request": chosen["latest"]})
+        ledger,
+        Decision(
+            time=now, action="accept", details={"alarms": accepted, "rule": chosen["rule"], "request": chosen["latest"]}
+        ),
     )
     ledger.move_cursor("published", 0)
     return accepted

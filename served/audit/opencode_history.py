@@ -47,7 +47,9 @@ def import_history(ledger: Ledger, path: Path) -> Json:
                 who["directory"] = as_text(as_object(data.get("path")).get("cwd")) or None
                 model = as_text(data.get("modelID")) or None
                 with ledger.transaction():
-                    arrival = Arrival(created / 1000, "chat", "import", model, model, imported=who)
+                    arrival = Arrival(
+                        time=created / 1000, api="chat", source="import", model=model, model_asked=model, imported=who
+                    )
                     facts.end(ledger, facts.arrive(ledger, arrival, None), _ending(data, created))
                 report["imported"] += 1
     return report
@@ -73,10 +75,12 @@ def _ending(data: Json, created: int) -> Ending:
     counts = Counts()
     if prompt := (as_count(tokens.get("input")) or 0) + (read or 0) + (written or 0):
         output = (as_count(tokens.get("output")) or 0) + (as_count(tokens.get("reasoning")) or 0)
-        counts = Counts(prompt, read, written, output)
+        counts = Counts(prompt_tokens=prompt, cached_tokens=read, cache_write_tokens=written, output_tokens=output)
     error = as_text(as_object(data.get("error")).get("name")) or None
     outcome: Outcome = "ok" if completed else "interrupted"
     if error:
         outcome = "cancelled" if error == "MessageAbortedError" else "failed"
     duration = (completed - created) / 1000 if completed else None
-    return Ending((completed or created) / 1000, outcome, counts, error=error, duration_seconds=duration)
+    return Ending(
+        time=(completed or created) / 1000, outcome=outcome, counts=counts, error=error, duration_seconds=duration
+    )

@@ -159,7 +159,14 @@ class Pool:
             engine = await self._launcher.launch(resident.model, self._config.engine)
             seconds, reason = round(time.monotonic() - started, 3), self._left_for.get(name, "start")
             engine.launch = await self._record_launch(
-                Launch(time.time(), name, engine.condition, reason, replaced, seconds)
+                Launch(
+                    time=time.time(),
+                    model=name,
+                    condition=engine.condition,
+                    reason=reason,
+                    replaced=replaced,
+                    load_seconds=seconds,
+                )
             )
             log.info("%s: %s", name, _summary(engine, seconds))
             self.backoffs[name].load_error = None

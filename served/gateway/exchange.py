@@ -8,12 +8,13 @@ from starlette.datastructures import Headers
 
 from served.config.schema import ModelConfig
 from served.errors import ContextOverflowError, RequestError
-from served.prompt.client import Identity
+from served.prompt.client import Client, Identity
 from served.prompt.clients import KEPT_HEADERS, client_for
 from served.records import Arrival, Ending, Json, Outcome, Source
 from served.wire.api import Api, Repaired, Reply
 from served.wire.body import as_text
 from served.wire.conversation import Conversation
+from served.wire.stream import ReplyStream
 
 MAX_NAME_LENGTH = 200
 
@@ -32,7 +33,6 @@ class Exchange:
     repaired: Repaired = field(default_factory=lambda: Repaired({}))
 
     # What the backend learns.
-    reply: Reply = field(default_factory=Reply)
     relayed_error: RequestError | None = None  # an upstream's, which reaches the client in the upstream's own words
     launch: int | None = None
     sampler_changes: Json | None = None
@@ -64,8 +64,20 @@ class Exchange:
         return self.api.conversation(self.body)
 
     @cached_property
+    def client(self) -> Client:
+        return client_for(self.kept_headers, self.conversation)
+
+    @cached_property
     def identity(self) -> Identity:
-        return client_for(self.kept_headers, self.conversation).identify(self.kept_headers, self.conversation)
+        return self.client.identify(self.kept_headers, self.conversation)
+
+    @cached_property
+    def events(self) -> ReplyStream:
+        return ReplyStream(self.api, self.model_name)
+
+    @property
+    def reply(self) -> Reply:
+        return self.events.reply
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started
@@ -73,11 +85,11 @@ class Exchange:
     def arrival(self, source: Source) -> Arrival:
         asked, model = self.model_asked, self.model
         return Arrival(
-            self.arrived,
-            self.api.name,
-            source,
-            model.name if model else None,
-            asked,
+            time=self.arrived,
+            api=self.api.name,
+            source=source,
+            model=model.name if model else None,
+            model_asked=asked,
             rerouted=bool(model and asked and asked not in (model.name, *model.aliases)),
             tags=self.tags,
             headers=self.kept_headers,
@@ -92,22 +104,29 @@ class Exchange:
         counts = self.reply.counts
         if isinstance(error, ContextOverflowError):
             counts.prompt_tokens = error.prompt_tokens
-        seconds = (self.queue_seconds, self.first_token_seconds, self.decode_seconds, self.elapsed())
+        answered = self.reply.model if self.model and self.model.upstream else None
         return Ending(
-            time.time(),
-            outcome,
-            counts,
-            status,
-            error.message[:500] if error else None,
-            self.launch,
-            self.reply.model[:MAX_NAME_LENGTH] if self.reply.model and self.model and self.model.upstream else None,
-            self.sampler_changes,
-            tuple(self.reply.calls),
-            self.not_shown,
-            self.cache_source if counts.cached_tokens else None,
-            self.swapped_out,
-            *(None if value is None else round(value, 5) for value in seconds),
+            time=time.time(),
+            outcome=outcome,
+            counts=counts,
+            status=status,
+            error=error.message[:500] if error else None,
+            launch=self.launch,
+            model_answered=answered[:MAX_NAME_LENGTH] if answered else None,
+            sampler_changes=self.sampler_changes,
+            calls=tuple(self.reply.calls),
+            not_shown=self.not_shown,
+            cache_source=self.cache_source if counts.cached_tokens else None,
+            swapped_out=self.swapped_out,
+            queue_seconds=_rounded(self.queue_seconds),
+            first_token_seconds=_rounded(self.first_token_seconds),
+            decode_seconds=_rounded(self.decode_seconds),
+            duration_seconds=_rounded(self.elapsed()),
         )
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 5)
 
 
 def _condensed(notes: list[str]) -> tuple[str, ...]:

@@ -25,6 +25,6 @@ class ExternalLaunches:
                 condition = replace(condition, vocabulary_sha256=vocabulary, tokenizer_path=model.tokenizer)
             self._recorded[model.name] = (
                 model,
-                await self._recorder.launched(Launch(time.time(), model.name, condition)),
+                await self._recorder.launched(Launch(time=time.time(), model=model.name, condition=condition)),
             )
         return self._recorded[model.name][1]

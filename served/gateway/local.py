@@ -13,7 +13,7 @@ from served.engine.pool import Pool
 from served.engine.process import JSON_HEADERS, EngineCallError
 from served.errors import ContextOverflowError, RequestError
 from served.gateway.exchange import Exchange
-from served.gateway.relay import error_message, joined, read_whole, relay_stream, relay_whole
+from served.gateway.relay import error_message, read_whole, relay
 from served.gateway.response_writer import ResponseWriter
 from served.records import Json
 from served.warm.forks import Origin
@@ -33,11 +33,7 @@ class Local:
             prompt_key = prompt_key_of(api.conversation(body), api.template_options(body))
         elif api.generates:
             prompt_key = prompt_key_of_text(body["prompt"])
-        choose = (
-            None
-            if api.name == "count_tokens"
-            else functools.partial(self._prefix_cache.choose_slot, prompt_key=prompt_key)
-        )
+        choose = functools.partial(self._prefix_cache.choose_slot, prompt_key=prompt_key) if api.takes_slot else None
         queued_at = exchange.elapsed()
         try:
             async with self._pool.lease(exchange.model_name, choose) as lease:
@@ -47,8 +43,10 @@ class Local:
                     exchange.not_shown = ("the tools, which this model's chat template does not render",)
                 try:
                     if lease.slot is None or not api.generates:
-                        return joined(await _forward(engine, exchange, writer, body, Start()))
-                    return await self._generate(engine, lease.slot, exchange, writer, prompt_key)
+                        await _forward(engine, exchange, writer, body, Start())
+                    else:
+                        await self._generate(engine, lease.slot, exchange, writer, prompt_key)
+                    return exchange.events.tail()
                 except (aiohttp.ClientError, EngineCallError):
                     reason = await engine.process.how_it_ended() or "the connection to the engine broke."
                     raise RequestError(502, f"{exchange.model_name}: {reason}", "engine_failed") from None
@@ -58,7 +56,7 @@ class Local:
 
     async def _generate(
         self, engine: Engine, slot: int, exchange: Exchange, writer: ResponseWriter, prompt_key: PromptKey | None
-    ) -> bytes:
+    ) -> None:
         api, reply, start, tokens = exchange.api, exchange.reply, Start(), None
         options: Json = {"id_slot": slot}
         if exchange.tags.get("cache") == "cold" and not exchange.identity.continues:
@@ -70,10 +68,8 @@ class Local:
         exchange.sampler_changes = None if overrides else {}
         engine.process.log.forget(slot)
         try:
-            held = await _forward(
-                engine, exchange, writer, api.with_engine_options(exchange.repaired.body, options), start
-            )
-            await _complete_counts(engine, slot, exchange, held, start)
+            await _forward(engine, exchange, writer, api.with_engine_options(exchange.repaired.body, options), start)
+            await _complete_counts(engine, slot, exchange, start)
             if overrides:  # the engine clamps some values and drops some keys, so ask what it used
                 used = sampler.from_engine((await engine.process.call("/slots"))[slot].get("params", {}))
                 exchange.sampler_changes = {
@@ -85,7 +81,6 @@ class Local:
             raise
         finally:
             self._prefix_cache.note(engine, slot, prompt_key, start, tokens, calls=bool(reply.calls))
-        return joined(held)
 
     async def call(self, model: str, path: str, body: Json | None) -> Any:
         """For the engine's routes that run no inference."""
@@ -102,9 +97,7 @@ def _origin(exchange: Exchange) -> Origin:
     return Origin((exchange.model_name, who.client, who.purpose, exchange.tags.get("profile", "")), who.directory)
 
 
-async def _forward(
-    engine: Engine, exchange: Exchange, writer: ResponseWriter, body: Json, start: Start
-) -> list[sse.Event]:
+async def _forward(engine: Engine, exchange: Exchange, writer: ResponseWriter, body: Json, start: Start) -> None:
     api, reply, payload = exchange.api, exchange.reply, msgspec.json.encode(body)
 
     def adjust(data: Json) -> bool:
@@ -115,12 +108,9 @@ async def _forward(
         if response.status != 200:
             error = as_object((sse.json_object(await read_whole(response)) or {}).get("error"))
             raise await _explain(engine, exchange, response.status, error, payload)
-        if not exchange.stream:
-            return [sse.Event(await relay_whole(response, exchange, adjust), None)]
-        held = await relay_stream(response, exchange, writer, adjust)
+        await relay(response, exchange, writer, adjust)
     if reply.error:
         raise await _explain(engine, exchange, as_count(reply.error.get("code")) or 500, reply.error, payload)
-    return held
 
 
 async def _explain(engine: Engine, exchange: Exchange, status: int, error: Json, payload: bytes) -> RequestError:
@@ -129,8 +119,8 @@ async def _explain(engine: Engine, exchange: Exchange, status: int, error: Json,
     if prompt_tokens and context:
         return ContextOverflowError(prompt_tokens, context)
     message = error_message(error, f"The engine answered with status {status}.").rpartition("\nError: ")[2]
-    if status == 501 and exchange.api.name == "embeddings":
-        return RequestError(400, f"{exchange.model_name} does not make embeddings. Set embeddings = true for it.")
+    if status == 501 and exchange.api.unsupported:
+        return RequestError(400, f"{exchange.model_name} {exchange.api.unsupported}")
     if status < 500 or status == 501 or "is too large to process" in message:
         return RequestError(400, message)
     if exchange.api.count_path:
@@ -140,7 +130,7 @@ async def _explain(engine: Engine, exchange: Exchange, status: int, error: Json,
     return RequestError(500, message)
 
 
-async def _complete_counts(engine: Engine, slot: int, exchange: Exchange, held: list[sse.Event], start: Start) -> None:
+async def _complete_counts(engine: Engine, slot: int, exchange: Exchange, start: Start) -> None:
     """Fills in from the engine's log what this API's reply does not carry."""
     api, counts = exchange.api, exchange.reply.counts
     if not engine.log_is_readable or not (report := await engine.process.log.report(slot, counts.output_tokens)):
@@ -149,12 +139,8 @@ async def _complete_counts(engine: Engine, slot: int, exchange: Exchange, held: 
     exchange.decode_seconds = report.decode_seconds
     if exchange.first_token_seconds is None:
         exchange.first_token_seconds = exchange.elapsed() - report.decode_seconds
-    if counts.prompt_tokens is None and api.name == "messages" and api.count_path:
-        # They travel in the opening event, which the engine left out. The closing one may carry them too.
+    if counts.prompt_tokens is None and api.counts_prompt_at_start and api.count_path:
         with contextlib.suppress(EngineCallError):
             total = (await engine.process.call(api.count_path, exchange.repaired.body))["input_tokens"]
             computed = min(total, report.computed_tokens + (start.primed.tokens if start.primed else 0))
-            counts.prompt_tokens, counts.cached_tokens = total, total - computed
-            closing = held[0].data or {}
-            closing["usage"] |= {"input_tokens": computed, "cache_read_input_tokens": total - computed}
-            held[0] = sse.Event(api.encode(closing), closing)
+            exchange.events.supply_prompt_counts(total, total - computed)

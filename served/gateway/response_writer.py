@@ -21,19 +21,17 @@ class ResponseWriter:
         self._recorded: asyncio.Future[int] | None = recorded  # None once it is known to have failed
         self.status, self.headers = 200, dict[str, str]()
         self.started = False
-        self.opened = False  # the stream has had the API's opening event
         self._quiet_seconds = min(hold_seconds, KEEPALIVE_SECONDS)
         self._last_sent = 0.0
         self._keeping = asyncio.create_task(self._keep_alive(hold_seconds)) if exchange.stream else None
 
     async def _keep_alive(self, hold_seconds: float) -> None:
         await asyncio.sleep(hold_seconds)
-        loop, exchange = asyncio.get_running_loop(), self._exchange
+        loop = asyncio.get_running_loop()
         with contextlib.suppress(Exception):  # the exchange meets the same fault, and deals with it
             while True:
                 if loop.time() - self._last_sent >= self._quiet_seconds:
-                    data, self.opened = exchange.api.keepalive(exchange.model_name, exchange.reply, opened=self.opened)
-                    await self.write(data)
+                    await self.write(self._exchange.events.keepalive())
                 await asyncio.sleep(self._quiet_seconds)
 
     def stop_keeping_alive(self) -> None:
@@ -68,9 +66,7 @@ class ResponseWriter:
         exchange = self._exchange
         if self._recorded and self._recorded.done() and self._recorded.exception():
             self._recorded = None
-        # Codex takes an overflow for what it is only from an event.
-        as_event = exchange.stream and error.code == "context_length_exceeded" and exchange.identity.client == "codex"
-        if self.started or as_event:
-            return exchange.api.error_event(error, exchange.model_name, exchange.reply)
+        if self.started or (exchange.stream and error.code and error.code in exchange.client.errors_as_events):
+            return exchange.events.error_event(error)
         self.status, self.headers = error.status, {"retry-after": "5"} if error.status in (429, 503) else {}
         return msgspec.json.encode(exchange.api.error_body(error))

@@ -25,8 +25,8 @@ class Router:
             return only
         named, identity = config.model_named(exchange.model_asked), exchange.identity
         run = (identity.parent_session or identity.session, exchange.tags.get("run"))
-        is_side = identity.purpose == "side" or exchange.api.name == "count_tokens"
-        is_aside = exchange.api.name != "embeddings" and (is_side or identity.purpose == "subagent")
+        is_side = identity.purpose == "side" or exchange.api.is_side
+        is_aside = exchange.api.follows_run and (is_side or identity.purpose == "subagent")
         if is_aside and (named is None or (is_side and config.reroute_side_requests)):
             named = config.models.get(self._by_run.get(run, "")) or self.last_used(config) or named
         if named is None:

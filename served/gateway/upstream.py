@@ -8,7 +8,7 @@ from served.engine.files import FileCache
 from served.errors import RequestError, ServedError
 from served.gateway.exchange import Exchange
 from served.gateway.external_launches import ExternalLaunches
-from served.gateway.relay import error_message, joined, read_whole, relay_stream, relay_whole
+from served.gateway.relay import error_message, read_whole, relay
 from served.gateway.response_writer import ResponseWriter
 from served.ledger.recorder import Recorder
 from served.wire import sse, tags
@@ -76,10 +76,7 @@ class Upstream:
                 raise RequestError(response.status, said)
             exchange.relayed_error = RequestError(response.status, said)
             return raw
-        if exchange.stream:
-            tail = joined(await relay_stream(response, exchange, writer, lambda _: False))
-        else:
-            tail = await relay_whole(response, exchange, lambda _: False)
+        await relay(response, exchange, writer, lambda _: False)
         if exchange.reply.error:
             exchange.relayed_error = RequestError(502, error_message(exchange.reply.error, "The upstream failed."))
-        return tail
+        return exchange.events.tail()

@@ -57,7 +57,11 @@ def close_interrupted(ledger: Ledger, now: float) -> int:
     """Ends the requests that were in flight when the last daemon died."""
     requests = ledger.column("SELECT request FROM in_flight ORDER BY request")
     for request in requests:
-        end(ledger, request, Ending(now, "interrupted", Counts(), error="served stopped before the request ended."))
+        end(
+            ledger,
+            request,
+            Ending(time=now, outcome="interrupted", counts=Counts(), error="served stopped before the request ended."),
+        )
     return len(requests)
 
 

@@ -24,7 +24,7 @@ def prune(ledger: Ledger, before: float, now: float) -> int:
     if requests:
         with ledger.transaction():
             details = {"before": before, "through": max(requests), "kept": ledger.column(_STILL_NEEDED)}
-            facts.append(ledger, Decision(now, "prune", details))
+            facts.append(ledger, Decision(time=now, action="prune", details=details))
     for start in range(0, len(requests), _BATCH):
         with ledger.transaction():
             ledger.db.executemany("DELETE FROM bodies WHERE request = ?", zip(requests[start : start + _BATCH]))

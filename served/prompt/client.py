@@ -32,6 +32,7 @@ class Client:
     headers: tuple[str, ...] = ()  # stored with each request
     user_agent = ""
     directory_pattern: re.Pattern[str] | None = None
+    errors_as_events: tuple[str, ...] = ()  # the codes that it takes for what they are only from a stream's event
 
     def recognises(self, headers: Headers, conversation: Conversation) -> bool:
         return headers.get("user-agent", "").startswith(self.user_agent)

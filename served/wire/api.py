@@ -55,6 +55,11 @@ class Api(ABC):
     path: str
     count_path: str | None = None  # renders the prompt and generates nothing
     generates = True
+    takes_slot = True
+    is_side = False  # no agent's turn, so it may go to whichever model its run uses
+    follows_run = True  # a side request or a sub-agent with an unknown model goes to its run's
+    counts_prompt_at_start = False  # a stream's prompt counts are in its start event alone
+    unsupported: str | None = None  # what to say when the engine answers 501
     named_events = False
     start_event: str | None = None
     last_events: tuple[str, ...] = ()
@@ -132,13 +137,17 @@ class Api(ABC):
         """The event named by `start_event`, for when the engine leaves it out or has not come to it yet."""
         raise NotImplementedError
 
-    def keep_id(self, data: Json, reply: Reply, *, opened: bool) -> bool:
+    def add_prompt_counts(self, closing: Json, counts: Counts) -> None:
+        """Puts them into a stream's closing event, where `counts_prompt_at_start` is set."""
+        raise NotImplementedError
+
+    def keep_id(self, data: Json, reply: Reply, *, started: bool) -> bool:
         """Holds a stream to the id that it opened with, which may be served's. Says whether that changed the event."""
         return False
 
-    def keepalive(self, model: str, reply: Reply, *, opened: bool) -> tuple[bytes, bool]:
-        """Bytes that keep a waiting client from giving up, and whether the stream has had its opening after them."""
-        return b": waiting\n\n", opened
+    def keepalive(self, model: str, reply: Reply, *, started: bool) -> tuple[bytes, bool]:
+        """Bytes that keep a waiting client from giving up, and whether the stream has started after them."""
+        return b": waiting\n\n", started
 
     def encode(self, data: Json) -> bytes:
         return sse.encode(data, named=self.named_events)

@@ -98,7 +98,8 @@ class Completions(Chat):
 class Embeddings(Completions):
     name = "embeddings"
     path = "/v1/embeddings"
-    generates = False
+    generates = follows_run = False
+    unsupported = "does not make embeddings. Set embeddings = true for it."
     key = "input"
 
     def mend(self, repaired: Repaired) -> None:

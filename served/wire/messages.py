@@ -28,6 +28,7 @@ class Messages(Api):
     named_events = True
     start_event = "message_start"
     last_events = ("message_stop", "error")
+    counts_prompt_at_start = True
 
     def conversation(self, body: Json) -> Conversation:
         messages = []
@@ -94,16 +95,16 @@ class Messages(Api):
         return bool(moved)
 
     def stream_start(self, model: str, reply: Reply) -> Json:
-        counts = reply.counts
-        usage = {"input_tokens": (counts.prompt_tokens or 0) - (counts.cached_tokens or 0), "output_tokens": 0}
-        if counts.cached_tokens is not None:
-            usage["cache_read_input_tokens"] = counts.cached_tokens
+        usage = _prompt_usage(reply.counts) | {"output_tokens": 0}
         head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant", "model": model}
         rest: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
         return {"type": "message_start", "message": head | rest}
 
-    def keepalive(self, model: str, reply: Reply, *, opened: bool) -> tuple[bytes, bool]:
-        return self.encode({"type": "ping"}), opened
+    def add_prompt_counts(self, closing: Json, counts: Counts) -> None:
+        closing["usage"] |= _prompt_usage(counts)
+
+    def keepalive(self, model: str, reply: Reply, *, started: bool) -> tuple[bytes, bool]:
+        return self.encode({"type": "ping"}), started
 
     def canned(self, model: str, counts: Counts, say: str, call: tuple[str, Json] | None) -> tuple[Json, list[Json]]:
         block: Json = {"type": "text", "text": say}
@@ -134,13 +135,19 @@ class Messages(Api):
 class CountTokens(Messages):
     name = "count_tokens"
     path = "/v1/messages/count_tokens"
-    generates = False
+    generates = takes_slot = False
+    is_side = True
 
     def read(self, data: Json, reply: Reply) -> None:
         reply.counts.prompt_tokens = as_count(data.get("input_tokens"))
 
     def canned(self, model: str, counts: Counts, say: str, call: tuple[str, Json] | None) -> tuple[Json, list[Json]]:
         return {"input_tokens": counts.prompt_tokens or 0}, []
+
+
+def _prompt_usage(counts: Counts) -> Json:
+    cached = {} if counts.cached_tokens is None else {"cache_read_input_tokens": counts.cached_tokens}
+    return {"input_tokens": (counts.prompt_tokens or 0) - (counts.cached_tokens or 0)} | cached
 
 
 def _without_billing(system: Any) -> Any:

@@ -97,19 +97,19 @@ class Responses(Api):
     def stream_start(self, model: str, reply: Reply) -> Json:
         return {"type": "response.created", "response": _response(model, reply, "in_progress")}
 
-    def keep_id(self, data: Json, reply: Reply, *, opened: bool) -> bool:
+    def keep_id(self, data: Json, reply: Reply, *, started: bool) -> bool:
         response = as_object(data.get("response"))
-        if not opened and data.get("type") == self.start_event:
+        if not started and data.get("type") == self.start_event:
             reply.id = as_text(response.get("id"))
         changed: bool = response.get("id", reply.id) != reply.id
         if changed:
             response["id"] = reply.id
         return changed
 
-    def keepalive(self, model: str, reply: Reply, *, opened: bool) -> tuple[bytes, bool]:
+    def keepalive(self, model: str, reply: Reply, *, started: bool) -> tuple[bytes, bool]:
         """Codex ignores comments when it times a silence, so this has to be an event."""
         event = self.stream_start(model, reply)
-        return self.encode(event | {"type": "response.in_progress"} if opened else event), True
+        return self.encode(event | {"type": "response.in_progress"} if started else event), True
 
     def canned(self, model: str, counts: Counts, say: str, call: tuple[str, Json] | None) -> tuple[Json, list[Json]]:
         part: Json = {"type": "output_text", "text": say, "annotations": []}

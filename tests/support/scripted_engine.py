@@ -68,7 +68,7 @@ async def infer(request, api):
     await asyncio.sleep(step.get("delay", 0))
     if "status" in step:
         return web.json_response({"error": step.get("error", {"message": "scripted"})}, status=step["status"])
-    counts = Counts(step.get("prompt_tokens", len(text) // 4), 0, None, 2)
+    counts = Counts(prompt_tokens=step.get("prompt_tokens", len(text) // 4), cached_tokens=0, output_tokens=2)
     whole, events = api.canned(option("--alias"), counts, step.get("say", "Done."), step.get("call"))
     slot = (body | body.get("extra_params", {})).get("id_slot", 0)
     if not body.get("stream"):

@@ -37,7 +37,7 @@ class Traffic:
 
     def launch(self, model="m", reason="start", **changes):
         with self.ledger.transaction():
-            launch = Launch(self.now, model, replace(self.condition, **changes), reason)
+            launch = Launch(time=self.now, model=model, condition=replace(self.condition, **changes), reason=reason)
             self.launches[model] = facts.append(self.ledger, launch)
 
     def begin(self, request, **fields):
@@ -46,7 +46,13 @@ class Traffic:
         api = next(api for api in APIS.values() if api.path == f"/{path.partition('?')[0]}")
         self.now += 1
         arrival = Arrival(
-            self.now, api.name, "live", body["model"], body["model"], tags=parse_tags(tags), headers=headers
+            time=self.now,
+            api=api.name,
+            source="live",
+            model=body["model"],
+            model_asked=body["model"],
+            tags=parse_tags(tags),
+            headers=headers,
         )
         arrival = replace(arrival, sampler_overrides=api.sampler_overrides(body), output_limit=api.output_limit(body))
         with self.ledger.transaction():
@@ -58,9 +64,9 @@ class Traffic:
             self.launch(model)
         self.now += 1
         ending = Ending(
-            self.now,
-            outcome,
-            Counts(prompt, cached, None, prompt and 10),
+            time=self.now,
+            outcome=outcome,
+            counts=Counts(prompt_tokens=prompt, cached_tokens=cached, output_tokens=prompt and 10),
             launch=self.launches[model],
             sampler_changes={},
         )

@@ -23,6 +23,7 @@ class Codex(Client):
     user_agent = "codex"
     headers = ("session-id", "thread-id", "x-codex-parent-thread-id", "x-codex-turn-metadata")
     directory_pattern = re.compile(r"^  <cwd>(.+)</cwd>$", re.MULTILINE)
+    errors_as_events = ("context_length_exceeded",)
 
     def identify(self, headers: Headers, conversation: Conversation) -> Identity:
         base, is_agent = super().identify(headers, conversation), "x-codex-parent-thread-id" in headers
