@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from served import state
-from served.audit.analyst import Analyst
+from served.analysis.process import AnalysisProcess
 from served.config.schema import Config
 from served.engine.files import FileCache
 from served.engine.launcher import Launcher
@@ -32,7 +32,8 @@ from served.monitor import systemd
 from served.monitor.jobs import Jobs
 from served.monitor.notifier import Notifier
 from served.monitor.status import Status, describe_model, model_statuses
-from served.records import Json, Source
+from served.records import Source
+from served.reports.models import ModelView
 from served.warm.prefix_cache import PrefixCache
 from served.warm.snapshots import Snapshots
 from served.web.admin import Admin
@@ -89,8 +90,8 @@ class Daemon:
         self.config, self._read_config, self._files, self._listener = config, read_config, file_cache, listener
         self.state_dir, self.url = config.state_path, url_of(listener)
         self.token = state.admin_token(self.state_dir)
-        self._recorder, self._analyst = Recorder(self.state_dir), Analyst(self.state_dir)
-        self._recorder.on_ending = self._analyst.nudge
+        self._recorder, self._analysis = Recorder(self.state_dir), AnalysisProcess(self.state_dir)
+        self._recorder.on_ending = self._analysis.nudge
         self._notifier = Notifier(self.state_dir)
         self._prefix_cache = PrefixCache(Snapshots(self.state_dir, int(config.snapshot_gb * 1e9)))
         runtime_dir = Path(os.environ.get("RUNTIME_DIRECTORY") or self.state_dir / "run")
@@ -100,7 +101,7 @@ class Daemon:
         answer = local.answer if source == "live" else Capture(ExternalLaunches(self._recorder, file_cache)).answer
         router = Router(self._pool)
         self._gateway = Gateway(lambda: self.config, self._recorder, router, answer, self._upstream.answer, source)
-        admin = Admin(self.state_dir, self.token, self._analyst.catch_up, self.check, self._models)
+        admin = Admin(self.state_dir, self.token, self._analysis.catch_up, self.check, self._models)
         self._server = Server(application(self._gateway, client_routes(self._gateway, local), admin, self._status))
         self._jobs = Jobs()
         self._stop, self._tasks = asyncio.Event(), set[asyncio.Future[None]]()
@@ -157,7 +158,7 @@ class Daemon:
         self._jobs.stop()
         for task in (serving, *self._tasks):
             task.cancel()
-        await self._analyst.close()
+        await self._analysis.close()
         await self._upstream.close()
         await self._recorder.close()
 
@@ -188,7 +189,7 @@ class Daemon:
             )
 
     async def check(self) -> None:
-        await self._analyst.catch_up(self.config.alarm)
+        await self._analysis.catch_up(self.config.alarm)
         self._checked_at = time.time()
 
     async def _deliver(self) -> None:
@@ -239,13 +240,13 @@ class Daemon:
                 log.info("Reloaded the config.")
             systemd.notify(READY=1)
 
-    async def _models(self) -> list[Json]:
+    async def _models(self) -> list[ModelView]:
         statuses = model_statuses(self.config, self._pool)
         return await asyncio.to_thread(lambda: [describe_model(status, self._files) for status in statuses])
 
     async def _status(self) -> Status:
-        await self._analyst.wait_briefly()
-        behind = self._analyst.behind_since
+        await self._analysis.wait_briefly()
+        behind = self._analysis.behind_since
         gauges = {
             "served_recording": ("1 while requests can be recorded.", not self._recorder.problem),
             "served_recorder_lag_seconds": (

@@ -46,6 +46,10 @@ class Condition(Struct, kw_only=True, frozen=True):
     warm_start: bool | None = None
     upstream: str | None = None
 
+    @property
+    def mtp_summary(self) -> str:
+        return f"MTP on, drafting {self.draft_tokens}" if self.mtp else f"MTP off ({self.mtp_note})"
+
 
 class Launch(Struct, kw_only=True, frozen=True, omit_defaults=True):
     """A model became ready to answer under a condition."""

@@ -19,7 +19,7 @@ def test_each_file_skill_and_server_is_a_part(traffic, client):
         prose(200, "result")
     )
     number = traffic.send(run.request())
-    parts = traffic.views().detail(number)["parts"]
+    parts = traffic.show(number)["parts"]
 
     def of(kind):
         return [part for part in parts if part["kind"] == kind]

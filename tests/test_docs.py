@@ -10,7 +10,7 @@ import pytest
 
 from scripts import dashboards
 from served import sampler
-from served.audit.totals import METRICS
+from served.analysis.totals import METRICS
 from served.cli import cli
 from served.config import schema
 from served.config.load import load_config

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from served.audit import alarms
+from served.ledger import references
 from tests.support.daemon import until
 from tests.support.receiver import Receiver
 from tests.support.shapes import CLIENTS, Run, prose
@@ -49,7 +49,7 @@ def test_dates_directories_homes_ids_and_the_size_of_the_task_are_quiet(traffic,
             "date": f"2031-0{n + 1}-11",
         }
         assert traffic.firing(first(client, task=prose(tokens, n), files={"./AGENTS.md": "Be brief."}, **places)) == []
-    assert alarms.changes(traffic.ledger, None) == []
+    assert references.latest_steps(traffic.ledger, None) == []
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -139,8 +139,7 @@ def test_a_first_request_that_overflows_and_is_refused_fires(serve):
 def test_a_server_an_outside_file_or_five_skills_fire_at_any_size_coming_or_going(traffic, client, small):
     traffic.config = type(traffic.config)(jump_tokens=5000)
     (came,) = traffic.firing(first(client), first(client, **small))
-    with traffic.ledger.transaction():
-        alarms.accept(traffic.ledger, came["id"], traffic.now)
+    traffic.accept(came)
     assert traffic.firing(first(client, **small)) == []
     assert [alarm["rule"] for alarm in (came, *traffic.firing(first(client)))] == ["jump", "jump"]
 

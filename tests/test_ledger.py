@@ -11,14 +11,15 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from served.audit import analysis
-from served.audit.watch import publish
+from served.alarms.gauges import publish
+from served.analysis import analyser
 from served.errors import LedgerError
-from served.ledger import bodies, facts
+from served.ledger import bodies, facts, samples
 from served.ledger.prune import prune
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.ledger.verify import first_problem
+from served.reports.runs import selected_runs
 from tests.support.daemon import run_served
 from tests.support.shapes import CLIENTS, Run, prose
 
@@ -33,14 +34,13 @@ def some_runs(traffic):
 
 
 def everything(traffic):
-    views, ledger = traffic.views(), traffic.ledger
+    ledger = traffic.analyse()
     with ledger.transaction():
         publish(ledger)
-    samples = [tuple(row) for row in ledger.run("SELECT * FROM samples")]
     return (
-        [views.detail(n) for n in Selection().requests(ledger)],
-        [views.run(n) for n in Selection().runs(ledger)],
-        samples,
+        [traffic.show(n) for n in Selection().requests(ledger)],
+        selected_runs(ledger, Selection(), None),
+        samples.everything(ledger),
     )
 
 
@@ -60,11 +60,11 @@ def test_a_prune_drops_old_text_and_a_rebuild_loses_nothing(traffic):
 
 def test_a_better_splitter_does_not_look_like_drift(traffic, monkeypatch):
     traffic.firing(Run().request())
-    real = analysis.split
-    monkeypatch.setattr(analysis, "VERSION", analysis.VERSION + 1)
-    monkeypatch.setattr(analysis, "split", lambda *given: [s._replace(kind="instructions") for s in real(*given)])
+    real = analyser.split
+    monkeypatch.setattr(analyser, "VERSION", analyser.VERSION + 1)
+    monkeypatch.setattr(analyser, "split", lambda *given: [s._replace(kind="instructions") for s in real(*given)])
     assert traffic.firing(Run().request()) == []
-    assert {part["kind"] for part in traffic.views().detail(1)["parts"]} == {"instructions"}
+    assert {part["kind"] for part in traffic.show(1)["parts"]} == {"instructions"}
 
 
 def test_a_cut_tail_and_a_rewritten_chain_are_found_with_a_head_from_the_log(scripted):
@@ -131,7 +131,7 @@ def test_selections_and_limits_give_the_newest_oldest_first(traffic):
         traffic.send(Run(model="ab"[number % 2], tags=f"x={number // 3},y=1").request())
     traffic.now -= 1000  # the clock steps back
     traffic.send(Run(tags="x=0").request())
-    traffic.views()
+    traffic.analyse()
 
     def chosen(text, limit=None):
         return Selection.parse(text, traffic.now).requests(traffic.ledger, limit)

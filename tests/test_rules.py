@@ -3,8 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from served.audit import alarms
-from served.audit.watch import RULES
+from served.alarms.rules import RULES
 from served.config import schema
 from tests.support.shapes import Run, prose
 
@@ -92,9 +91,7 @@ each_fault = pytest.mark.parametrize(
 
 
 def test_the_config_knows_every_rule():
-    assert (
-        set(schema.RULES) == {"jump", "condition"} | {rule.name for rule in RULES} == {"jump"} | {f[0] for f in FAULTS}
-    )
+    assert set(schema.RULES) == {rule.name for rule in RULES} == {"jump"} | {f[0] for f in FAULTS}
 
 
 @each_fault
@@ -103,8 +100,7 @@ def test_it_fires_and_stays_quiet_once_accepted(traffic, rule, fault, settings, 
     fault(traffic)
     (alarm,) = traffic.firing()
     assert (alarm["rule"], words in alarm["explanation"]) == (rule, True)
-    with traffic.ledger.transaction():
-        alarms.accept(traffic.ledger, alarm["id"], traffic.now)
+    traffic.accept(alarm)
     fault(traffic)
     assert traffic.firing() == []
 

@@ -68,7 +68,7 @@ def test_an_unknown_request_with_no_history_is_still_held_to_the_reference(traff
 def test_a_run_resumed_from_before_the_ledger_has_no_first(traffic, client):
     traffic.send(Run(client).turn().request())
     assert traffic.placed() == [(0, "unknown")]
-    assert traffic.views().run(1)["first_request"] is None
+    assert traffic.show("run-1")["summary"]["first_request"] is None
 
 
 def test_a_rewrite_after_a_refusal_is_a_retry(traffic):

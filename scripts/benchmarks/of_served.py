@@ -60,7 +60,7 @@ def storage(directory, options):
             )
             seconds.setdefault(
                 "turn 22, with 8,000 new tokens" if turn == 21 and number % 10 == 9 else label, []
-            ).append(timed(traffic.views))
+            ).append(timed(traffic.analyse))
             run.turn(prose(size, f"{number} {turn}"), prose(60, f"said {number} {turn}"))
     traffic.ledger.db.close()
     on_disk = sum(file.stat().st_size for file in directory.glob("ledger.db*"))
@@ -195,7 +195,7 @@ def memory(directory, options):
         for start in range(0, total, total // 5):
             list(pool.map(one_run, range(start, start + total // 5)))
             daemon.api("check", b"")
-            worker = daemon.children("served.audit.worker")[0]
+            worker = daemon.children("served.worker")[0]
             done = int(daemon.metric("served_requests_total"))
             print(
                 f"after {done:,}: daemon {megabytes(daemon.process.pid)} MB, analysis {megabytes(worker)} MB",

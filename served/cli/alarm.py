@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import click
@@ -10,15 +10,18 @@ import click
 from served.cli.options import Place, selection, with_daemon, with_json, with_limit, with_place, with_selection
 from served.cli.output import local_time, print_json, say
 
+if TYPE_CHECKING:
+    from served.reports.alarms import AlarmView
 
-def _print(found: list[dict[str, Any]], when_none: str) -> None:
+
+def _print(found: list["AlarmView"], when_none: str) -> None:
     for alarm in found:
         say(
-            f"Alarm {alarm['id']}, {alarm['rule']}, {alarm['state']}",
+            f"Alarm {alarm.id}, {alarm.rule}, {alarm.state}",
             bold=True,
-            fg="red" if alarm["state"] == "firing" else None,
+            fg="red" if alarm.state == "firing" else None,
         )
-        say(f"{alarm['explanation']}\n")
+        say(f"{alarm.explanation}\n")
     if not found:
         say(when_none)
 
@@ -30,18 +33,19 @@ def _print(found: list[dict[str, Any]], when_none: str) -> None:
 @with_json
 def alarms(changes: bool, place: Place, limit: int, as_json: bool) -> None:
     """List alarms: all that fire, and the newest of the rest."""
-    from served.audit.alarms import changes as listed_changes
-    from served.audit.alarms import listed
+    from served.reports.alarms import listed_alarms, listed_steps
 
-    with place.views() as views:
-        found = (listed_changes if changes else listed)(views.ledger, limit or None)
+    with place.open() as ledger:
+        if not changes:
+            found = listed_alarms(ledger, limit or None)
+            return print_json(found) if as_json else _print(found, "No alarm has fired.")
+        steps = listed_steps(ledger, limit or None)
     if as_json:
-        print_json(found)
-    elif not changes or not found:
-        _print(found, "No preamble has changed." if changes else "No alarm has fired.")
-    for change in found if changes and not as_json else ():
-        say(f"{local_time(change['time'])}  {change['client']} on {change['model']}, run {change['run']}", bold=True)
-        say("  " + change["summary"].replace("\n", "\n  "))
+        return print_json(steps)
+    for step in steps:
+        say(f"{local_time(step.time)}  {step.client} on {step.model}, run {step.run}", bold=True)
+        say("  " + step.summary.replace("\n", "\n  "))
+    return None if steps else say("No preamble has changed.")
 
 
 @click.command()
@@ -57,19 +61,20 @@ def check(place: Place, select: str, url: str | None, token: str | None, as_json
     """
     from served import state
     from served.cli.remote import ask
+    from served.reports.alarms import AlarmView, alarm_view
 
     if url:
-        found = ask(url, token, f"/api/check?select={quote(select, safe='')}", "POST")
+        found = ask(url, token, f"/api/check?select={quote(select, safe='')}", list[AlarmView], "POST")
     else:
-        from served.audit.watch import verdict
+        from served.alarms.verdict import verdict
 
         # A running daemon judges by the config that it has loaded, which this command may not have been given.
         state_dir = place.config().state_path
         running = state.daemon_url(state_dir)
         if running:
-            ask(running, state.kept_token(state_dir), "/api/check", "POST")
-        with place.views(check=not running) as views:
-            found = verdict(views.ledger, selection(select))
+            ask(running, state.kept_token(state_dir), "/api/check", list, "POST")
+        with place.open(check=not running) as ledger:
+            found = [alarm_view(ledger, alarm) for alarm in verdict(ledger, selection(select))]
     print_json(found) if as_json else _print(found, "No alarm fires.")
     sys.exit(1 if found else 0)
 
@@ -80,16 +85,14 @@ def check(place: Place, select: str, url: str | None, token: str | None, as_json
 @with_json
 def accept(alarm: int, place: Place, as_json: bool) -> None:
     """Declare an alarm's cause intended. For a jump, this moves the reference."""
-    from served import paths
-    from served.audit import alarms as stored
-    from served.audit.watch import publish
+    from served.alarms import decisions
+    from served.reports.alarms import alarm_numbered
 
-    with place.views() as views, paths.locked(views.ledger.state_dir), views.ledger.transaction():
-        accepted = [stored.describe(views.ledger, number) for number in stored.accept(views.ledger, alarm, time.time())]
-        publish(views.ledger)
+    with place.open() as ledger:
+        accepted = [alarm_numbered(ledger, number) for number in decisions.accept(ledger, alarm, time.time())]
     if as_json:
         return print_json(accepted)
-    return say(f"Accepted alarm{'s' * (len(accepted) > 1)} {', '.join(str(each['id']) for each in accepted)}.")
+    return say(f"Accepted alarm{'s' * (len(accepted) > 1)} {', '.join(str(each.id) for each in accepted)}.")
 
 
 COMMANDS = (alarms, check, accept)

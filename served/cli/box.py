@@ -20,11 +20,12 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
     """List the models, with state, hash, context, MTP and memory."""
     from served import state
     from served.cli.remote import ask
+    from served.reports.models import ModelView
 
     if url:
-        found = ask(url, token, "/api/models")
+        found = ask(url, token, "/api/models", list[ModelView])
     elif running := state.daemon_url((config := place.config()).state_path):
-        found = ask(running, state.kept_token(config.state_path), "/api/models")
+        found = ask(running, state.kept_token(config.state_path), "/api/models", list[ModelView])
     else:
         from served.engine.files import FileCache
         from served.monitor.status import describe_model, model_statuses
@@ -36,10 +37,10 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
         return print_json(found)
     rows = (
         (
-            *(m["name"], m["state"], (m["weights_sha256"] or "-")[:12], number(m["context"])),
-            *({True: "on", False: "off", None: "-"}[m["mtp"]], m["device"]),
-            *(m[key] and f"{m[key] / 1e9:.2f} GB" for key in ("memory_bytes", "gpu_memory_bytes")),
-            m["error"] or "",
+            *(m.name, m.state, (m.weights_sha256 or "-")[:12], number(m.context)),
+            *({True: "on", False: "off", None: "-"}[m.mtp], m.device),
+            *(size and f"{size / 1e9:.2f} GB" for size in (m.memory_bytes, m.gpu_memory_bytes)),
+            m.error or "",
         )
         for m in found
     )

@@ -6,7 +6,6 @@ import tempfile
 import aiohttp
 
 from served import daemon, logs
-from served.audit import alarms
 from served.cli.output import say
 from served.cli.serve import page_link
 from served.config.load import check_listen
@@ -14,6 +13,7 @@ from served.config.schema import Config, ModelConfig
 from served.engine import starter
 from served.errors import ServedError
 from served.ledger.store import Ledger
+from served.reports.alarms import firing_alarms
 
 _HABITS = ("tests", "names", "errors", "logs", "commits", "imports", "comments", "types", "locks", "retries")
 _BASE = "You are a careful coding agent.\n" + "".join(
@@ -57,7 +57,7 @@ async def _run(http: aiohttp.ClientSession, number: int, leak: str) -> int:
 
 def play(listen: str, *, then_exit: bool) -> None:
     async def story(running: daemon.Daemon) -> None:
-        number, told = 0, set[int]()
+        number, told = 0, 0
         async with aiohttp.ClientSession(running.url, timeout=aiohttp.ClientTimeout()) as http:
             for caption, leak, runs in _ACTS:
                 say(f"\n{caption}", bold=True)
@@ -65,9 +65,9 @@ def play(listen: str, *, then_exit: bool) -> None:
                     say(f"  run r{number}: first request of {await _run(http, number, leak):,} tokens")
                     await running.check()
                     with Ledger(running.state_dir) as ledger:
-                        for alarm in set(alarms.firing_ids(ledger)) - told:
-                            say(f"\n{alarms.describe(ledger, alarm)['explanation']}\n", fg="red")
-                            told.add(alarm)
+                        for alarm in firing_alarms(ledger)[told:]:
+                            say(f"\n{alarm.explanation}\n", fg="red")
+                            told += 1
         if then_exit:
             return running.stop()
         say()

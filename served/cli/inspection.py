@@ -6,7 +6,6 @@ from urllib.parse import quote, urlencode
 
 import click
 
-from served.cli import render
 from served.cli.options import Place, selection, with_daemon, with_json, with_limit, with_place, with_selection
 from served.cli.output import print_json
 from served.errors import ServedError
@@ -23,8 +22,11 @@ def _nothing(select: str) -> ServedError:
 @with_json
 def requests(place: Place, select: str, limit: int, as_json: bool) -> None:
     """List requests."""
-    with place.views() as views:
-        found = views.selected_requests(selection(select), limit or None)
+    from served.cli import render
+    from served.reports.requests import selected_requests
+
+    with place.open() as ledger:
+        found = selected_requests(ledger, selection(select), limit or None)
     if not found:
         raise _nothing(select)
     (print_json if as_json else render.requests)(found)
@@ -37,8 +39,11 @@ def requests(place: Place, select: str, limit: int, as_json: bool) -> None:
 @with_json
 def runs(place: Place, select: str, limit: int, as_json: bool) -> None:
     """List runs, each with its totals."""
-    with place.views() as views:
-        found = views.selected_runs(selection(select), limit or None)
+    from served.cli import render
+    from served.reports.runs import selected_runs
+
+    with place.open() as ledger:
+        found = selected_runs(ledger, selection(select), limit or None)
     if not found:
         raise _nothing(select)
     (print_json if as_json else render.runs)(found)
@@ -51,14 +56,17 @@ def runs(place: Place, select: str, limit: int, as_json: bool) -> None:
 @with_json
 def show(name: str, body: bool, place: Place, as_json: bool) -> None:
     """Show a request, or a run and its first request, part by part."""
+    from served.cli import render
     from served.ledger import bodies
     from served.logs import printable
+    from served.reports import detail
+    from served.reports.names import request_named
 
-    with place.views() as views:
+    with place.open() as ledger:
         if not body:
-            return (print_json if as_json else render.shown)(views.show(name))
-        number, _ = views.request_named(name)
-        if (raw := bodies.load(views.ledger, number)) is None:
+            return (print_json if as_json else render.shown)(detail.show(ledger, name))
+        number, _ = request_named(ledger, name)
+        if (raw := bodies.load(ledger, number)) is None:
             raise ServedError(f"request {number} has no body: it was pruned, imported, or refused before it was read.")
     return click.echo(printable(raw.decode(errors="replace")) if sys.stdout.isatty() else raw, nl=sys.stdout.isatty())
 
@@ -70,8 +78,12 @@ def show(name: str, body: bool, place: Place, as_json: bool) -> None:
 @with_json
 def diff(a: str, b: str, place: Place, as_json: bool) -> None:
     """Show the parts added, removed and changed between two requests or runs."""
-    with place.views() as views:
-        found = views.diff(views.request_named(a)[0], views.request_named(b)[0])
+    from served.cli import render
+    from served.reports import diff as differences
+    from served.reports.names import request_named
+
+    with place.open() as ledger:
+        found = differences.diff(ledger, request_named(ledger, a)[0], request_named(ledger, b)[0])
     (print_json if as_json else render.diff)(found)
 
 
@@ -85,11 +97,12 @@ def manifest(run: str, place: Place, url: str | None, token: str | None, as_json
     if url:
         from served.cli.remote import ask
 
-        return print_json(ask(url, token, f"/api/manifest/{quote(run, safe='')}"))
-    from served.audit import provenance
+        return print_json(ask(url, token, f"/api/manifest/{quote(run, safe='')}", dict))
+    from served.reports import manifest as manifests
+    from served.reports.names import run_named
 
-    with place.views() as views:
-        return print_json(provenance.manifest(views, views.run_named(run)))
+    with place.open() as ledger:
+        return print_json(manifests.manifest(ledger, run_named(ledger, run)))
 
 
 @click.command()
@@ -104,18 +117,20 @@ def compare(a: str, b: str, place: Place, url: str | None, token: str | None, as
     A and B are selections, such as profile=isolated or model=qwen,since=2d,until=1d. Exits 1 if more than one variable
     differs, or if one varies within a set.
     """
+    from served.cli import render
+    from served.reports import compare as comparing
+
     if url:
         from served.cli.remote import ask
 
-        found = ask(url, token, f"/api/compare?{urlencode({'a': a, 'b': b})}")
+        found = ask(url, token, f"/api/compare?{urlencode({'a': a, 'b': b})}", comparing.Comparison)
     else:
-        from served.audit import provenance
         from served.ledger.selection import Selection
 
-        with place.views() as views:
-            found = provenance.compare(views, [Selection.parse_or_run(side, time.time()) for side in (a, b)])
+        with place.open() as ledger:
+            found = comparing.compare(ledger, [Selection.parse_or_run(side, time.time()) for side in (a, b)])
     (print_json if as_json else render.comparison)(found)
-    sys.exit(0 if found["comparable"] else 1)
+    sys.exit(0 if found.comparable else 1)
 
 
 COMMANDS = (requests, runs, show, diff, manifest, compare)

@@ -73,18 +73,22 @@ def export(form: str, by_run: bool, with_bodies: bool, place: Place, select: str
     """Write requests or runs to standard output, as JSON Lines or CSV."""
     import base64
 
+    import msgspec
+
     from served.ledger import bodies
+    from served.reports.requests import request_numbered
+    from served.reports.runs import run_view
 
     if by_run and with_bodies:
         raise ServedError("--bodies is for requests. Leave out --runs.")
-    with place.views() as views:
+    with place.open() as ledger:
         chosen, writer = selection(select), None
-        if not (numbers := (chosen.runs if by_run else chosen.requests)(views.ledger)):
+        if not (numbers := (chosen.runs if by_run else chosen.requests)(ledger)):
             raise ServedError("no request matches, so there is nothing to export.")
         for number in numbers:
-            row = views.run(number) if by_run else views.request(number)
+            row = msgspec.to_builtins((run_view if by_run else request_numbered)(ledger, number))
             if with_bodies:
-                raw = bodies.load(views.ledger, number)
+                raw = bodies.load(ledger, number)
                 row["body_base64"] = None if raw is None else base64.b64encode(raw).decode()
             if form == "jsonl":
                 sys.stdout.write(json.dumps(row) + "\n")
@@ -100,12 +104,12 @@ def export(form: str, by_run: bool, with_bodies: bool, place: Place, select: str
 @with_json
 def import_(database: Path, place: Place, as_json: bool) -> None:
     """Read OpenCode's own history of usage into the ledger."""
-    from served.audit.analysis import Analysis
-    from served.audit.opencode_history import import_history
+    from served.analysis.analyser import Analyser
+    from served.ledger.opencode_history import import_history
 
-    with place.views(create=True) as views:
-        report = import_history(views.ledger, database)
-        Analysis(views.ledger).catch_up()
+    with place.open(create=True) as ledger:
+        report = import_history(ledger, database)
+        Analyser(ledger).catch_up()
     said = "Imported {imported:,} requests. {already_known:,} were known already, and {unreadable:,} were unreadable."
     print_json(report) if as_json else say(said.format(**report))
 
@@ -123,8 +127,8 @@ def prune(before: str, place: Place, as_json: bool) -> None:
 
     now, state_dir = time.time(), place.config().state_path
     cutoff = parse_time(before, now)
-    with place.views(check=not state.daemon_url(state_dir)) as views, paths.locked(state_dir):
-        report = {"requests": pruning.prune(views.ledger, cutoff, now)}
+    with place.open(check=not state.daemon_url(state_dir)) as ledger, paths.locked(state_dir):
+        report = {"requests": pruning.prune(ledger, cutoff, now)}
     report["snapshots"] = Snapshots(state_dir, 0).remove_older(cutoff)
     print_json(report) if as_json else say(
         "Requests whose text was dropped: {requests:,}. Snapshots dropped: {snapshots}.".format(**report)
@@ -135,11 +139,12 @@ def prune(before: str, place: Place, as_json: bool) -> None:
 @with_place
 def rebuild(place: Place) -> None:
     """Derive parts, kinds, runs and totals from the facts again."""
-    from served.audit.watch import publish
+    from served.alarms.gauges import publish
+    from served.ledger import requests
 
-    with place.views(rebuild=True) as views, views.ledger.transaction():
-        publish(views.ledger)
-        say(f"Rebuilt {views.ledger.value('SELECT count(*) FROM requests'):,} requests.")
+    with place.open(rebuild=True) as ledger, ledger.transaction():
+        publish(ledger)
+        say(f"Rebuilt {requests.count(ledger):,} requests.")
 
 
 COMMANDS = (verify, backup, export, import_, prune, rebuild)

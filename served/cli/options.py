@@ -13,9 +13,9 @@ from urllib.parse import quote
 import click
 
 if TYPE_CHECKING:
-    from served.audit.views import Views
     from served.config.schema import Config
     from served.ledger.selection import Selection
+    from served.ledger.store import Ledger
 
 Command = Callable[..., Any]
 FILE = click.Path(path_type=Path, readable=False)
@@ -37,27 +37,27 @@ class Place:
         return replace(config, state_dir=str(self.state_dir.absolute())) if self.state_dir else config
 
     @contextmanager
-    def views(self, *, create: bool = False, check: bool = False, rebuild: bool = False) -> Iterator["Views"]:
+    def open(self, *, create: bool = False, check: bool = False, rebuild: bool = False) -> Iterator["Ledger"]:
         """The ledger, analysed up to now. With `check`, the alarm's rules have been run too."""
         from served import logs
-        from served.audit.progress import records_behind
-        from served.audit.views import Views
+        from served.analysis.progress import records_behind
         from served.ledger.store import Ledger
 
         logs.start()
         config = self.config()
         with Ledger(config.state_path, create=create) as ledger:
             if rebuild or records_behind(ledger):
-                from served.audit.analysis import Analysis
+                from served.analysis.analyser import Analyser
 
-                Analysis(ledger).catch_up(rebuild=rebuild)
+                Analyser(ledger).catch_up(rebuild=rebuild)
             if check:
-                from served.audit.watch import Watch, remembered_config
+                from served.alarms.job import AlarmJob
                 from served.config.load import find_config
+                from served.ledger.alarms import remembered_config
 
                 has_own = self.config_file or (find_config(None) and not self.state_dir)
-                Watch(ledger, config.alarm if has_own else remembered_config(ledger)).catch_up()
-            yield Views(ledger)
+                AlarmJob(ledger, config.alarm if has_own else remembered_config(ledger)).catch_up()
+            yield ledger
 
 
 def ignoring_config(command: Command) -> Command:

@@ -15,7 +15,9 @@ def say(text: str = "", **style: Any) -> None:
 
 
 def print_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2))
+    import msgspec
+
+    click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
 def number(value: float | None, estimated: bool = False) -> str:

@@ -4,12 +4,16 @@ import http.client
 import json
 import urllib.error
 import urllib.request
-from typing import Any
+from typing import TypeVar
+
+import msgspec
 
 from served.errors import ServedError
 
+T = TypeVar("T")
 
-def ask(url: str, token: str | None, path: str, method: str = "GET") -> Any:
+
+def ask(url: str, token: str | None, path: str, kind: type[T], method: str = "GET") -> T:
     if not token:
         raise ServedError(
             "--url needs the admin token. Set SERVED_ADMIN_TOKEN to the daemon's admin-token file's text."
@@ -20,12 +24,12 @@ def ask(url: str, token: str | None, path: str, method: str = "GET") -> Any:
     request.add_unredirected_header("authorization", f"Bearer {token.strip()}")
     try:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=600) as response:
-            return json.load(response)
+            return msgspec.json.decode(response.read(), type=kind)
     except urllib.error.HTTPError as error:
         try:
             message = json.load(error)["error"]["message"]
         except (ValueError, KeyError, TypeError):
             message = f"{url} answered {error.code}. Is that served?"
         raise ServedError(message) from None
-    except (OSError, ValueError, http.client.HTTPException) as error:
+    except (OSError, ValueError, msgspec.DecodeError, http.client.HTTPException) as error:
         raise ServedError(f"no answer from served at {url}: {getattr(error, 'reason', error)}") from None

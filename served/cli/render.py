@@ -1,17 +1,23 @@
 """Requests, runs and their differences, for a terminal."""
 
 from served.cli.output import fields, local_time, number, pairs, percent, say, seconds, table
-from served.records import Json
+from served.records import Condition, Miss
+from served.reports.breakdown import breakdown
+from served.reports.compare import Comparison, Value
+from served.reports.detail import PartView, RequestDetail
+from served.reports.diff import Diff
+from served.reports.requests import RequestView
+from served.reports.runs import RunView
 
 _BAR_WIDTH = 24
 _MAIN_SAMPLER_KEYS = ("temperature", "top_k", "top_p", "min_p")
 
 
-def _drafts(view: Json) -> str | None:
-    return f"{view['draft_accepted']:,}/{view['draft_tokens']:,}" if view["draft_tokens"] else None
+def _drafts(view: RequestView | RunView) -> str | None:
+    return f"{view.draft_accepted:,}/{view.draft_tokens:,}" if view.draft_tokens else None
 
 
-def requests(found: list[Json]) -> None:
+def requests(found: list[RequestView]) -> None:
     table(
         (
             ">id",
@@ -30,23 +36,23 @@ def requests(found: list[Json]) -> None:
         (
             (
                 *(
-                    r["id"],
-                    local_time(r["time"]),
-                    r["run"],
-                    r["client"],
-                    r["model"],
-                    r["kind"],
-                    r["outcome"] or "in flight",
+                    r.id,
+                    local_time(r.time),
+                    r.run,
+                    r.client,
+                    r.model,
+                    r.kind,
+                    r.outcome or "in flight",
                 ),
-                *(number(r[key]) for key in ("prompt_tokens", "cached_tokens", "output_tokens")),
-                *(_drafts(r), seconds(r["first_token_seconds"])),
+                *(number(getattr(r, key)) for key in ("prompt_tokens", "cached_tokens", "output_tokens")),
+                *(_drafts(r), seconds(r.first_token_seconds)),
             )
             for r in found
         ),
     )
 
 
-def runs(found: list[Json]) -> None:
+def runs(found: list[RunView]) -> None:
     table(
         (
             "run",
@@ -64,117 +70,109 @@ def runs(found: list[Json]) -> None:
         (
             (
                 *(
-                    r["id"],
-                    local_time(r["time"]),
-                    r["client"],
-                    r["model"],
-                    number(r["preamble_tokens"], r["estimated"]),
+                    r.id,
+                    local_time(r.time),
+                    r.client,
+                    r.model,
+                    number(r.preamble_tokens, r.estimated),
                 ),
-                *(r["requests"], r["tool_calls"], number(r["prompt_tokens"]), percent(r["cache_hit_rate"])),
-                *(number(r["output_tokens"]), pairs({key: value for key, value in r["tags"].items() if key != "run"})),
+                *(r.requests, r.tool_calls, number(r.prompt_tokens), percent(r.cache_hit_rate)),
+                *(number(r.output_tokens), pairs({key: value for key, value in r.tags.items() if key != "run"})),
             )
             for r in found
         ),
     )
 
 
-def _miss(miss: Json) -> str:
-    where = f" changed in {miss['part']}, near token {miss.get('at_token', 0):,}" if miss.get("part") else ""
-    return f"{miss['lost_tokens']:,} tokens lost: {miss['cause']}{where}"
+def _miss(miss: Miss) -> str:
+    where = f" changed in {miss.part}, near token {miss.at_token or 0:,}" if miss.part else ""
+    return f"{miss.lost_tokens:,} tokens lost: {miss.cause}{where}"
 
 
-def _tokens(view: Json) -> str:
-    said = ", ".join(f"{number(view[f'{kind}_tokens'])} {kind}" for kind in ("prompt", "cached", "output"))
-    return said + (f", {_drafts(view)} drafts accepted" if view["draft_tokens"] else "")
+def _tokens(view: RequestView | RunView) -> str:
+    said = ", ".join(f"{number(getattr(view, f'{kind}_tokens'))} {kind}" for kind in ("prompt", "cached", "output"))
+    return said + (f", {_drafts(view)} drafts accepted" if view.draft_tokens else "")
 
 
-def _summary(run: Json) -> None:
-    unused = run["unused_tools"]
-    say(f"Run {run['id']}", bold=True)
+def _summary(run: RunView) -> None:
+    unused = run.unused_tools
+    say(f"Run {run.id}", bold=True)
     fields(
         [
-            ("requests", f"{run['requests']} ({pairs(run['kinds'])}; {pairs(run['outcomes'])})"),
+            ("requests", f"{run.requests} ({pairs(run.kinds)}; {pairs(run.outcomes)})"),
             ("tokens", _tokens(run)),
-            ("not counted", run["uncounted_requests"] and f"{run['uncounted_requests']} requests have no final counts"),
-            ("cache hits", run["cache_hit_rate"] is not None and percent(run["cache_hit_rate"])),
-            *(("cache miss", f"request {miss['request']}, {_miss(miss)}") for miss in run["cache_misses"]),
-            ("tool calls", str(run["tool_calls"])),
-            ("never called", ", ".join(tool["name"] for tool in unused)),
+            ("not counted", run.uncounted_requests and f"{run.uncounted_requests} requests have no final counts"),
+            ("cache hits", run.cache_hit_rate is not None and percent(run.cache_hit_rate)),
+            *(("cache miss", f"request {miss.request}, {_miss(miss)}") for miss in run.cache_misses),
+            ("tool calls", str(run.tool_calls)),
+            ("never called", ", ".join(tool.name for tool in unused)),
             (
                 "which cost",
                 unused
                 and "{:,} tokens a request, {:,} in the run".format(
-                    *(sum(t[k] for t in unused) for k in ("tokens", "run_tokens"))
+                    *(sum(getattr(t, k) for t in unused) for k in ("tokens", "run_tokens"))
                 ),
             ),
-            ("sub-agents", "subagent" in run["kinds"] and f"{run['subagent_multiplier']} times the run's own tokens"),
-            ("swaps", run["swaps"]),
+            ("sub-agents", "subagent" in run.kinds and f"{run.subagent_multiplier} times the run's own tokens"),
+            ("swaps", run.swaps),
         ]
     )
     say()
 
 
-def shown(view: Json) -> None:
-    condition, sampler = view["condition"] or {}, view["sampler"] or {}
-    if view["summary"]:
-        _summary(view["summary"])
-    sources = (condition.get("sampler_sources") or {}) | {
-        key: "client" for key in sampler if sampler[key] != condition["sampler"].get(key)
+def shown(view: RequestDetail) -> None:
+    condition, sampler = view.condition or Condition(), view.sampler or {}
+    if view.summary:
+        _summary(view.summary)
+    sources = (condition.sampler_sources or {}) | {
+        key: "client" for key in sampler if sampler[key] != (condition.sampler or {}).get(key)
     }
     settings = (
         f"{k} {v} ({sources[k]})" for k, v in sampler.items() if k in _MAIN_SAMPLER_KEYS or sources[k] != "engine"
     )
-    mtp = (
-        f"MTP on, drafting {condition['draft_tokens']}"
-        if condition.get("mtp")
-        else f"MTP off ({condition.get('mtp_note')})"
-    )
     times = (
-        f"{name} {seconds(view[key])}"
+        f"{name} {seconds(getattr(view, key))}"
         for name, key in (
             ("queue", "queue_seconds"),
             ("first token", "first_token_seconds"),
             ("all", "duration_seconds"),
         )
     )
-    say(f"Request {view['id']}: {view['kind']} of run {view['run']}, {local_time(view['time'])}", bold=True)
+    say(f"Request {view.id}: {view.kind} of run {view.run}, {local_time(view.time)}", bold=True)
     fields(
         [
-            ("client", f"{view['client']} {view['client_version'] or ''} ({view['api']})"),
-            ("evidence", view["evidence"]),
-            ("tags", pairs(view["tags"])),
+            ("client", f"{view.client} {view.client_version or ''} ({view.api})"),
+            ("evidence", view.evidence),
+            ("tags", pairs(view.tags)),
             (
                 "model",
-                f"{view['model']}"
-                + (f", asked for as {view['model_asked']}" if view["model_asked"] not in (None, view["model"]) else ""),
+                f"{view.model}"
+                + (f", asked for as {view.model_asked}" if view.model_asked not in (None, view.model) else ""),
             ),
-            ("weights", view["weights_sha256"]),
-            ("engine", view["engine_build"] and f"{view['engine_build']} on {condition['device']}, {mtp}"),
-            ("outcome", f"{view['outcome'] or 'in flight'} {view['error'] or ''}"),
+            ("weights", view.weights_sha256),
+            ("engine", view.engine_build and f"{view.engine_build} on {condition.device}, {condition.mtp_summary}"),
+            ("outcome", f"{view.outcome or 'in flight'} {view.error or ''}"),
             ("tokens", _tokens(view)),
-            ("cached from", view["cache_source"]),
-            ("cache miss", view["cache_miss"] and _miss(view["cache_miss"])),
+            ("cached from", view.cache_source),
+            ("cache miss", view.cache_miss and _miss(view.cache_miss)),
             ("time", ", ".join(times)),
             ("sampler", ", ".join(settings)),
             (
                 "client sent",
                 pairs(
-                    (view["sampler_overrides"] or {})
-                    | ({"output limit": view["output_limit"]} if view["output_limit"] else {})
+                    (view.sampler_overrides or {}) | ({"output limit": view.output_limit} if view.output_limit else {})
                 ),
             ),
-            *(("repair", repair) for repair in view["repairs"]),
-            *(("not shown", hidden) for hidden in view["not_shown"]),
+            *(("repair", repair) for repair in view.repairs),
+            *(("not shown", hidden) for hidden in view.not_shown),
         ]
     )
-    if view["parts"]:
+    if view.parts:
         say()
-        parts(view["parts"], condition.get("context"))
+        parts(view.parts, condition.context)
 
 
-def parts(found: list[Json], context: int | None) -> None:
-    from served.prompt.breakdown import breakdown
-
+def parts(found: list[PartView], context: int | None) -> None:
     rows = breakdown(found, context)
     total, widest = sum(row.tokens for row in rows), max(1, *(row.tokens for row in rows))
     estimated = any(row.estimated for row in rows)
@@ -191,39 +189,39 @@ def parts(found: list[Json], context: int | None) -> None:
         say("~ marks an estimate: served had no tokenizer for this model.")
 
 
-def diff(found: Json) -> None:
-    old, new = found["old_tokens"], found["new_tokens"]
-    say(f"Request {found['old']} to request {found['new']}: {old:,} to {new:,} tokens ({new - old:+,})", bold=True)
-    if not found["changes"]:
+def diff(found: Diff) -> None:
+    old, new = found.old_tokens, found.new_tokens
+    say(f"Request {found.old} to request {found.new}: {old:,} to {new:,} tokens ({new - old:+,})", bold=True)
+    if not found.changes:
         return say("Apart from dates, directories and ids, they are the same.")
     table(
         ("change", "kind", "part", ">tokens"),
-        ((c["change"], c["kind"], c["name"], f"{c['tokens']:+,}") for c in found["changes"]),
+        ((c.change, c.kind, c.name, f"{c.tokens:+,}") for c in found.changes),
     )
-    for change in found["changes"]:
-        say(f"\n=== {change['kind']} {change['name']}", bold=True)
-        for line in ["(the text has been pruned)"] if change["diff"] is None else change["diff"]:
+    for change in found.changes:
+        say(f"\n=== {change.kind} {change.name}", bold=True)
+        for line in ["(the text has been pruned)"] if change.diff is None else change.diff:
             say(line, fg={"+": "green", "-": "red"}.get(line[:1]))
     return None
 
 
-def comparison(found: Json) -> None:
-    def side(values: list[Json]) -> str:
+def comparison(found: Comparison) -> None:
+    def side(values: list[Value]) -> str:
         if len(values) == 1:
-            return str(values[0]["value"])
-        return " | ".join(f"{value['value']} ({len(value['runs'])} from {value['runs'][0]})" for value in values)
+            return values[0].value
+        return " | ".join(f"{value.value} ({len(value.runs)} from {value.runs[0]})" for value in values)
 
-    differences = found["differences"]
+    differences = found.differences
     if differences:
-        headings = ("variable", f"A (runs: {found['a_runs']})", f"B (runs: {found['b_runs']})")
-        table(headings, ((d["variable"], side(d["a"]), side(d["b"])) for d in differences))
+        headings = ("variable", f"A (runs: {found.a_runs})", f"B (runs: {found.b_runs})")
+        table(headings, ((d.variable, side(d.a), side(d.b)) for d in differences))
     for difference in differences:
-        if difference["within"]:
-            say(f"{difference['variable']} varies within {' and '.join(difference['within'])}.")
-    names = ", ".join(difference["variable"] for difference in differences)
+        if difference.within:
+            say(f"{difference.variable} varies within {' and '.join(difference.within)}.")
+    names = ", ".join(difference.variable for difference in differences)
     if len(differences) > 1:
         say(f"Not comparable: {len(differences)} variables differ ({names}), so the effect of each is not known.")
-    elif not found["comparable"]:
+    elif not found.comparable:
         say("Not comparable: a set mixes runs that were made under different conditions.")
     else:
         say(f"Comparable: only {names} differs." if differences else "Comparable: nothing differs.")

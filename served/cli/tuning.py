@@ -21,18 +21,20 @@ from served.errors import LedgerError, ServedError
 from served.ledger import bodies
 from served.ledger.selection import Selection
 from served.records import Json
+from served.reports.models import ModelView
+from served.reports.requests import requests_of
 from served.wire import APIS, body
 
 
 def _recorded(place: Place, model: ModelConfig, context: int) -> Workload:
     """The last request of each of the model's six latest runs. Empty if there are too few to judge by."""
     workload = []
-    with contextlib.suppress(LedgerError), place.views() as views:
-        for run in reversed(Selection(model=model.name).runs(views.ledger, 50)):
-            for request in reversed(views.requests_of(run)):
-                api = APIS[request["api"]]
-                fits = request["outcome"] == "ok" and (request["prompt_tokens"] or context) < context - 512
-                if fits and request["kind"] in ("first", "turn") and (raw := bodies.load(views.ledger, request["id"])):
+    with contextlib.suppress(LedgerError), place.open() as ledger:
+        for run in reversed(Selection(model=model.name).runs(ledger, 50)):
+            for request in reversed(requests_of(ledger, run)):
+                api = APIS[request.api]
+                fits = request.outcome == "ok" and (request.prompt_tokens or context) < context - 512
+                if fits and request.kind in ("first", "turn") and (raw := bodies.load(ledger, request.id)):
                     workload.append((api, api.repair(body.decode(raw)[0]).body))
                     break
             if len(workload) == 6:
@@ -42,8 +44,8 @@ def _recorded(place: Place, model: ModelConfig, context: int) -> Workload:
 
 def _refuse_if_busy(config: Config) -> None:
     if url := state.daemon_url(config.state_path):
-        listed = ask(url, state.kept_token(config.state_path), "/api/models")
-        if busy := [model["name"] for model in listed if model["state"] in ("loaded", "loading")]:
+        listed = ask(url, state.kept_token(config.state_path), "/api/models", list[ModelView])
+        if busy := [model.name for model in listed if model.state in ("loaded", "loading")]:
             raise ServedError(f"the daemon has {', '.join(busy)} loaded, which would spoil the figures. Stop it first.")
 
 

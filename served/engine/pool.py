@@ -223,5 +223,4 @@ def _reluctance(waiter: Waiter, resident: LoadedModel) -> tuple[bool | float, ..
 
 def _summary(engine: Engine, seconds: float) -> str:
     condition = engine.condition
-    mtp = f"MTP on, drafting {condition.draft_tokens}" if condition.mtp else f"MTP off ({condition.mtp_note})"
-    return f"loaded in {seconds:.1f} s on {condition.device}, context {condition.context}, {mtp}"
+    return f"loaded in {seconds:.1f} s on {condition.device}, context {condition.context}, {condition.mtp_summary}"

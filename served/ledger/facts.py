@@ -65,12 +65,16 @@ def close_interrupted(ledger: Ledger, now: float) -> int:
     return len(requests)
 
 
-def find(ledger: Ledger, kind: type[Fact], subject: int | None) -> Fact | None:
-    data = ledger.value("SELECT data FROM facts WHERE type = ? AND subject = ?", kind.__name__.lower(), subject)
+def decode(kind: type[Fact], subject: int | None, data: str) -> Fact:
     try:
-        return None if data is None else msgspec.json.decode(data, type=kind)
+        return msgspec.json.decode(data, type=kind)
     except msgspec.DecodeError:
         raise DamagedRecordError(f"{kind.__name__.lower()} {subject} is damaged. Run `served verify`.") from None
+
+
+def find(ledger: Ledger, kind: type[Fact], subject: int | None) -> Fact | None:
+    data = ledger.value("SELECT data FROM facts WHERE type = ? AND subject = ?", kind.__name__.lower(), subject)
+    return None if data is None else decode(kind, subject, data)
 
 
 def get(ledger: Ledger, kind: type[Fact], subject: int) -> Fact:
@@ -80,4 +84,33 @@ def get(ledger: Ledger, kind: type[Fact], subject: int) -> Fact:
 
 
 def condition_of(ledger: Ledger, ending: Ending | None) -> Condition | None:
-    return get(ledger, Launch, ending.launch).condition if ending and ending.launch else None
+    if not ending or not ending.launch:
+        return None
+    if ending.launch not in ledger.conditions:
+        ledger.conditions = dict(list(ledger.conditions.items())[-63:])
+        ledger.conditions[ending.launch] = get(ledger, Launch, ending.launch).condition
+    return ledger.conditions[ending.launch]
+
+
+def after(ledger: Ledger, seq: int) -> list[tuple[int, str, int]]:
+    """The next few: each one's place in the chain, type and subject."""
+    return ledger.run("SELECT seq, type, subject FROM facts WHERE seq > ? ORDER BY seq LIMIT 500", seq).fetchall()
+
+
+def endings_between(ledger: Ledger, seq: int, through_seq: int) -> list[tuple[int, int]]:
+    """The next few: each one's place in the chain, and its request."""
+    sql = "SELECT seq, subject FROM facts WHERE seq > ? AND seq <= ? AND +type = 'ending' ORDER BY seq LIMIT 500"
+    return ledger.run(sql, seq, through_seq).fetchall()
+
+
+def ending_before(ledger: Ledger, request: int, seq: int) -> Ending | None:
+    data = ledger.value("SELECT data FROM facts WHERE type = 'ending' AND subject = ? AND +seq < ?", request, seq)
+    return None if data is None else decode(Ending, request, data)
+
+
+def launch_before(ledger: Ledger, model: str, seq: int) -> Launch | None:
+    sql = (
+        "SELECT subject FROM facts WHERE type = 'launch' AND +seq < ? AND json_extract(data, '$.model') = ? "
+        "ORDER BY subject DESC LIMIT 1"
+    )
+    return find(ledger, Launch, ledger.value(sql, seq, model))

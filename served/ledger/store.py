@@ -9,6 +9,7 @@ from typing import Any
 
 from served import paths
 from served.errors import LedgerError, ServedError
+from served.records import Condition
 
 FILE_NAME = "ledger.db"
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
@@ -39,6 +40,7 @@ class Ledger:
 
     def __init__(self, state_dir: Path, *, create: bool = False, busy_seconds: float = 30) -> None:
         self.state_dir, self.path = state_dir, state_dir / FILE_NAME
+        self.conditions: dict[int, Condition] = {}  # by launch, each decoded once
         try:
             if create:
                 state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,7 +1,6 @@
 """The metrics that the analysis keeps in the ledger."""
 
 import itertools
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,16 +8,17 @@ from pathlib import Path
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
-from served.audit import totals
+from served.analysis import totals
+from served.ledger import samples
 from served.ledger.store import Ledger
 
 
 def ledger_metrics(state_dir: Path) -> Iterator[Metric]:
     with Ledger(state_dir, busy_seconds=1) as ledger:
-        rows = ledger.run("SELECT metric, labels, value FROM samples").fetchall()
-    for name, samples in itertools.groupby(rows, key=lambda row: row[0]):
+        rows = samples.everything(ledger)
+    for name, group in itertools.groupby(rows, key=lambda row: row[0]):
         spec = totals.METRICS[name]
-        values = [(json.loads(labels), value) for _, labels, value in samples]
+        values = [(labels, value) for _, labels, value in group]
         if spec.type == "histogram":
             yield _histogram(name, spec, values)
             continue

@@ -7,36 +7,38 @@ from pathlib import Path
 
 import aiohttp
 
-from served.audit import alarms
+from served.ledger import outbox
+from served.ledger.outbox import Notification
 from served.ledger.store import Ledger
 from served.records import Json
+from served.reports.alarms import AlarmView, alarm_numbered
 
 log = logging.getLogger(__name__)
 _NEVER = "0001-01-01T00:00:00Z"
 
 
-def payload(alarm: Json, state: str, base_url: str) -> Json:
+def payload(alarm: AlarmView, state: str, base_url: str) -> Json:
     """Version 4 of Alertmanager's webhook, so that whatever receives that can receive this."""
     labels = {"alertname": "ServedAlarm"} | {
-        key: alarm[key] for key in ("rule", "client", "model", "profile") if alarm[key]
+        key: value for key in ("rule", "client", "model", "profile") if (value := getattr(alarm, key))
     }
-    annotations = {"summary": alarm["explanation"].partition("\n")[0], "description": alarm["explanation"]}
+    annotations = {"summary": alarm.explanation.partition("\n")[0], "description": alarm.explanation}
     alert = {
         "status": state,
         "labels": labels,
         "annotations": annotations,
-        "startsAt": alarm["time"],
-        "endsAt": alarm["ended"] if state == "resolved" else _NEVER,
-        "generatorURL": f"{base_url}/alarms/{alarm['id']}",
-        "fingerprint": alarm["cause"],
+        "startsAt": alarm.time,
+        "endsAt": alarm.ended if state == "resolved" else _NEVER,
+        "generatorURL": f"{base_url}/alarms/{alarm.id}",
+        "fingerprint": alarm.cause,
     }
     return {
         "version": "4",
-        "groupKey": alarm["cause"],
+        "groupKey": alarm.cause,
         "truncatedAlerts": 0,
         "status": state,
         "receiver": "served",
-        "groupLabels": {"alertname": labels["alertname"], "rule": alarm["rule"]},
+        "groupLabels": {"alertname": labels["alertname"], "rule": alarm.rule},
         "commonLabels": labels,
         "commonAnnotations": annotations,
         "externalURL": base_url,
@@ -54,13 +56,14 @@ class Notifier:
     async def deliver(self, webhook: str | None, base_url: str) -> None:
         pending = await asyncio.to_thread(self._pending)
         self.undelivered = 0
-        for number, channel, state, alarm in pending:
+        for notification, alarm in pending:
+            number, channel, state = notification.id, notification.channel, notification.event
             if number in self._delivered:
                 pass
             elif channel == "log" and state == "firing":
-                log.warning("Alarm %d (%s): %s", alarm["id"], alarm["rule"], alarm["explanation"])
+                log.warning("Alarm %d (%s): %s", alarm.id, alarm.rule, alarm.explanation)
             elif channel == "log":
-                log.info("Alarm %d (%s) is %s.", alarm["id"], alarm["rule"], alarm["state"])
+                log.info("Alarm %d (%s) is %s.", alarm.id, alarm.rule, alarm.state)
             elif webhook and (self.undelivered or not await self._post(webhook, payload(alarm, state, base_url))):
                 self.undelivered += 1  # and so are the later ones, to keep their order
                 continue
@@ -85,11 +88,10 @@ class Notifier:
             log.warning("The webhook did not take a notification (%s). Trying again in %d s.", problem, wait)
         return problem is None
 
-    def _pending(self) -> list[tuple[int, str, str, Json]]:
+    def _pending(self) -> list[tuple[Notification, AlarmView]]:
         with Ledger(self._state_dir) as ledger:
-            rows = ledger.run("SELECT id, channel, state, alarm FROM outbox ORDER BY channel, id LIMIT 1000").fetchall()
-            return [(number, channel, state, alarms.describe(ledger, alarm)) for number, channel, state, alarm in rows]
+            return [(each, alarm_numbered(ledger, each.alarm)) for each in outbox.pending(ledger)]
 
     def _strike(self, number: int) -> None:
         with Ledger(self._state_dir, busy_seconds=5) as ledger:
-            ledger.run("DELETE FROM outbox WHERE id = ?", number)
+            outbox.remove(ledger, number)

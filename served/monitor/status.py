@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from served.config.schema import Config, ModelConfig
 from served.engine.files import FileCache
 from served.engine.gpu import process_memory_bytes
@@ -10,7 +12,7 @@ from served.engine.launcher import Engine
 from served.engine.pool import Pool
 from served.engine.weights import combined_sha256, context_of, shard_names
 from served.errors import ServedError
-from served.records import Json
+from served.reports.models import ModelView
 
 
 @dataclass(frozen=True)
@@ -47,28 +49,36 @@ def model_statuses(config: Config, pool: Pool | None) -> list[ModelStatus]:
     return statuses
 
 
-def describe_model(status: ModelStatus, file_cache: FileCache) -> Json:
+def describe_model(status: ModelStatus, file_cache: FileCache) -> ModelView:
     """Never hashes. A model that is not loaded shows what its config and its header promise."""
     model, engine = status.model, status.engine
-    view: Json = {"name": model.name, "aliases": list(model.aliases), "state": status.state, "error": status.error}
-    view |= {"source": model.path or model.hf or model.upstream, "running": status.running, "queued": status.queued}
-    view |= {"weights_sha256": None, "context": model.context, "mtp": None, "device": None}
-    view |= {"memory_bytes": None, "gpu_memory_bytes": None}
+    view = ModelView(
+        name=model.name,
+        aliases=model.aliases,
+        state=status.state,
+        error=status.error,
+        source=model.path or model.hf or model.upstream,
+        running=status.running,
+        queued=status.queued,
+        context=model.context,
+    )
     if engine:
-        view |= {key: getattr(engine.condition, key) for key in ("weights_sha256", "context", "mtp", "device")}
-        on_gpus = process_memory_bytes(engine.process.pid) if engine.plan.gpus else {}
-        view |= {"memory_bytes": engine.process.resident_bytes(), "gpu_memory_bytes": sum(on_gpus.values()) or None}
+        known, on_gpus = engine.condition, process_memory_bytes(engine.process.pid) if engine.plan.gpus else {}
+        view = replace(
+            view, weights_sha256=known.weights_sha256, context=known.context, mtp=known.mtp, device=known.device
+        )
+        view.memory_bytes, view.gpu_memory_bytes = engine.process.resident_bytes(), sum(on_gpus.values()) or None
     elif model.path:
         try:
             header = file_cache.header(model.path)
         except ServedError as error:
-            return view | {"state": "failed", "error": str(error)}
+            return replace(view, state="failed", error=str(error))
         hashes = [
             file_cache.known_sha256(name)
             for name in (shard_names(model.path) if header.split_count > 1 else [model.path])
         ]
-        view["weights_sha256"] = combined_sha256(list(filter(None, hashes))) if all(hashes) else None
-        view["context"] = context_of(model, header)
+        view.weights_sha256 = combined_sha256(list(filter(None, hashes))) if all(hashes) else None
+        view.context = context_of(model, header)
         if model.mtp == "off" or not (header.has_mtp_heads or model.draft):
-            view["mtp"] = False
+            view.mtp = False
     return view

@@ -10,17 +10,18 @@ import tempfile
 from pathlib import Path
 
 from served import daemon, logs
-from served.audit.analysis import Analysis
-from served.audit.reading import sections_of, stored_parts
-from served.audit.views import Views
+from served.analysis.analyser import Analyser
+from served.analysis.parsing import sections_of
 from served.config.schema import Config
 from served.engine.process import spawn
 from served.errors import ServedError
 from served.gateway.capture import capture_model
+from served.ledger import parts
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.probe.client_configs import write_client_configs
 from served.records import Json
+from served.reports.runs import selected_runs
 
 PROJECT = "~/work/project"
 _PROJECT_FILES = ("AGENTS.md", "CLAUDE.md")
@@ -101,8 +102,8 @@ def run_probe(
         if not ended:
             raise ServedError("the probe was interrupted.")
         with Ledger(config.state_path) as ledger:
-            Analysis(ledger).catch_up()
-            report = _report(Views(ledger), markers, expect) | {"exit_status": ended[0]}
+            Analyser(ledger).catch_up()
+            report = _report(ledger, markers, expect) | {"exit_status": ended[0]}
         if not report["requests"]:
             how = f"was stopped after {timeout:g} s" if ended[0] is None else f"finished with status {ended[0]}"
             said = " ".join(output.read_text(errors="replace").split())[-400:]
@@ -112,12 +113,10 @@ def run_probe(
         return report
 
 
-def _report(views: Views, markers: dict[str, str], expect: tuple[str, ...]) -> Json:
-    requests, costs = Selection().requests(views.ledger), dict[str, int]()
+def _report(ledger: Ledger, markers: dict[str, str], expect: tuple[str, ...]) -> Json:
+    requests, costs = Selection().requests(ledger), dict[str, int]()
     for request in requests:
-        for part, section in zip(
-            stored_parts(views.ledger, request), sections_of(views.ledger, request) or [], strict=False
-        ):
+        for part, section in zip(parts.of(ledger, request), sections_of(ledger, request) or [], strict=False):
             inside = [place for place, marker in markers.items() if marker in section.text]
             # Where a client joins several files into one part, they share its cost.
             costs |= {place: part.tokens // len(inside) for place in inside if place not in costs}
@@ -127,13 +126,13 @@ def _report(views: Views, markers: dict[str, str], expect: tuple[str, ...]) -> J
         ignored = list(_PROJECT_FILES)
     verdicts = dict.fromkeys(costs, "arrived") | dict.fromkeys(leaks, "LEAKED") | dict.fromkeys(ignored, "IGNORED")
     findings = [f"Leaked: {', '.join(leaks)}."] * bool(leaks) + [f"Ignored: {', '.join(ignored)}."] * bool(ignored)
-    runs = [views.run(run) for run in Selection().runs(views.ledger)]
-    run = next((run for run in runs if run["preamble_tokens"] is not None), runs[0] if runs else {})
+    runs = selected_runs(ledger, Selection(), None)
+    run = next((run for run in runs if run.preamble_tokens is not None), runs[0] if runs else None)
     return {
-        "client": run.get("client"),
+        "client": run and run.client,
         "requests": len(requests),
-        "preamble_tokens": run.get("preamble_tokens"),
-        "estimated": run.get("estimated", False),
+        "preamble_tokens": run and run.preamble_tokens,
+        "estimated": bool(run and run.estimated),
         "markers": [
             {"file": place, "verdict": verdicts.get(place, "absent"), "tokens": costs.get(place)} for place in markers
         ],

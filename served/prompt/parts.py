@@ -38,6 +38,11 @@ def preamble_tokens(parts: Iterable[Part]) -> int:
     return sum(part.tokens for part in parts if is_preamble(part.kind))
 
 
+def output_reserve(output_limit: int | None, context: int) -> int:
+    """Clients that do not know the context ask for far more output than a turn takes."""
+    return min(output_limit or 0, context // 4)
+
+
 def preamble_digest(parts: Iterable[Part]) -> str:
     """The same for two runs whose preambles differ only in date, directory, home and ids."""
     held = (part for part in parts if is_steady(part.kind))

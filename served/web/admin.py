@@ -10,12 +10,11 @@ from typing import TypeVar
 
 from starlette.requests import Request
 
-from served.audit.views import Views
 from served.errors import ServedError
 from served.gateway.access import presents
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
-from served.records import Json
+from served.reports.models import ModelView
 
 T = TypeVar("T")
 
@@ -26,7 +25,7 @@ class Admin:
     token: str
     catch_up: Callable[[], Awaitable[None]]
     check: Callable[[], Awaitable[None]]
-    models: Callable[[], Awaitable[list[Json]]]
+    models: Callable[[], Awaitable[list[ModelView]]]
 
     @property
     def cookie_name(self) -> str:
@@ -36,10 +35,10 @@ class Admin:
     def admits(self, request: Request, *also: str) -> bool:
         return presents(request.headers, [self.token], *also)
 
-    async def read(self, query: Callable[[Views], T]) -> T:
+    async def read(self, query: Callable[[Ledger], T]) -> T:
         def run() -> T:
             with Ledger(self.state_dir) as ledger, ledger.transaction("DEFERRED"):
-                return query(Views(ledger))
+                return query(ledger)
 
         await self.catch_up()
         return await asyncio.to_thread(run)

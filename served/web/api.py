@@ -9,11 +9,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from served.audit import alarms
-from served.audit.provenance import compare, manifest
-from served.audit.watch import verdict
+from served.alarms.verdict import verdict
 from served.errors import LedgerError, ServedError
 from served.ledger.selection import Selection
+from served.reports import alarms, detail
+from served.reports.compare import compare
+from served.reports.manifest import manifest
+from served.reports.names import run_named
+from served.reports.requests import selected_requests
+from served.reports.runs import selected_runs
 from served.web.admin import Admin, limit_of, selection_of
 
 
@@ -42,28 +46,30 @@ def api_routes(admin: Admin) -> list[Route]:
 
     async def requests(request: Request) -> Any:
         selection, limit = selection_of(request), limit_of(request)
-        return await admin.read(lambda views: views.selected_requests(selection, limit))
+        return await admin.read(lambda ledger: selected_requests(ledger, selection, limit))
 
     async def runs(request: Request) -> Any:
         selection, limit = selection_of(request), limit_of(request)
-        return await admin.read(lambda views: views.selected_runs(selection, limit))
+        return await admin.read(lambda ledger: selected_runs(ledger, selection, limit))
 
     async def show(request: Request) -> Any:
-        return await admin.read(lambda views: views.show(request.path_params["name"]))
+        return await admin.read(lambda ledger: detail.show(ledger, request.path_params["name"]))
 
     async def run_manifest(request: Request) -> Any:
-        return await admin.read(lambda views: manifest(views, views.run_named(request.path_params["name"])))
+        return await admin.read(lambda ledger: manifest(ledger, run_named(ledger, request.path_params["name"])))
 
     async def listed_alarms(request: Request) -> Any:
-        return await admin.read(lambda views: alarms.listed(views.ledger, limit_of(request)))
+        return await admin.read(lambda ledger: alarms.listed_alarms(ledger, limit_of(request)))
 
     async def check(request: Request) -> Any:
         await admin.check()
-        return await admin.read(lambda views: verdict(views.ledger, selection_of(request)))
+        return await admin.read(
+            lambda ledger: [alarms.alarm_view(ledger, alarm) for alarm in verdict(ledger, selection_of(request))]
+        )
 
     async def compared(request: Request) -> Any:
         sides = [Selection.parse_or_run(request.query_params.get(side, ""), time.time()) for side in "ab"]
-        return await admin.read(lambda views: compare(views, sides))
+        return await admin.read(lambda ledger: compare(ledger, sides))
 
     return [
         route("/api/requests", requests, "select", "limit"),

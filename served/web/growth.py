@@ -3,39 +3,40 @@
 import math
 from collections import defaultdict
 
-from served.audit.alarms import Series
-from served.audit.reading import stored_parts
-from served.audit.references import References
-from served.audit.views import Views
-from served.config.schema import AlarmConfig
-from served.ledger import facts
+from served.alarms.observation import History
+from served.alarms.references import pinned_tokens
+from served.ledger import alarms, references, requests, runs
+from served.ledger.references import SHARED, Series
+from served.ledger.store import Ledger
 from served.prompt.parts import preamble_tokens
-from served.records import Arrival, Json, iso_time
+from served.records import Json, iso_time
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 960, 250, 56, 24, 34, 28
-_OPENINGS, _SERIES, _LABELS = 400, 12, 4
+_FIRST_REQUESTS, _SERIES, _LABELS = 400, 12, 4
 
 
-def charts(views: Views) -> list[Json]:
+def charts(ledger: Ledger) -> list[Json]:
     """One for each of the series that ran most lately."""
-    ledger, references = views.ledger, References(views.ledger, AlarmConfig())
+    history = History(ledger)
     by_series: defaultdict[Series, list[Json]] = defaultdict(list)
-    sql = "SELECT id, client, run FROM requests WHERE opens AND model IS NOT NULL ORDER BY id DESC LIMIT ?"
-    for request, client, run in ledger.run(sql, _OPENINGS).fetchall():
-        arrival = facts.get(ledger, Arrival, request)
-        series = Series(client, arrival.tags.get("profile", ""), arrival.model or "")
-        if (series in by_series or len(by_series) < _SERIES) and (parts := stored_parts(ledger, request)):
-            change = ledger.row("SELECT previous, summary FROM changes WHERE request = ?", request)
+    for request in requests.latest_firsts(ledger, _FIRST_REQUESTS):
+        seen = history.observe(request.id)
+        if (seen.series in by_series or len(by_series) < _SERIES) and seen.parts:
             point = {
-                "request": request,
-                "time": iso_time(arrival.time),
-                "tokens": preamble_tokens(parts),
-                "change": change,
+                "request": request.id,
+                "time": iso_time(request.time),
+                "tokens": preamble_tokens(seen.parts),
+                "change": references.step_at(ledger, request.id),
+                "run": runs.name_of(ledger, request.run),
+                "alarm": any(alarm.rule == "jump" for alarm in alarms.raised_by(ledger, request.id)),
             }
-            point["run"] = ledger.value("SELECT name FROM runs WHERE id = ?", run)
-            point["alarm"] = ledger.value("SELECT id FROM alarms WHERE request = ? AND rule = 'jump'", request)
-            by_series[series].insert(0, point)
-    return [_chart(series, points, references.tokens_of(series)) for series, points in by_series.items()]
+            by_series[seen.series].insert(0, point)
+
+    def reference_tokens(series: Series) -> int | None:
+        reference = references.find(ledger, series, SHARED)
+        return pinned_tokens(history.observe(reference.request), reference) if reference else None
+
+    return [_chart(series, points, reference_tokens(series)) for series, points in by_series.items()]
 
 
 def _chart(series: Series, points: list[Json], reference: int | None) -> Json:

@@ -9,11 +9,16 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from served.audit import alarms
-from served.audit.views import Views
 from served.errors import ServedError
-from served.prompt.breakdown import breakdown
+from served.ledger.store import Ledger
 from served.records import Json
+from served.reports import alarms
+from served.reports.breakdown import breakdown
+from served.reports.detail import show
+from served.reports.diff import diff
+from served.reports.names import request_named, run_named
+from served.reports.requests import request_numbered, requests_of
+from served.reports.runs import selected_runs
 from served.web import growth
 from served.web.admin import Admin, limit_of, selection_of
 
@@ -58,50 +63,49 @@ def page_routes(admin: Admin) -> list[Route]:
 
         return Route(path, endpoint)
 
-    def reading(query: Callable[[Views, Request], Json]) -> Callable[[Request], Awaitable[Json]]:
-        return lambda request: admin.read(lambda views: query(views, request))
+    def from_ledger(query: Callable[[Ledger, Request], Json]) -> Callable[[Request], Awaitable[Json]]:
+        return lambda request: admin.read(lambda ledger: query(ledger, request))
 
     async def models(request: Request) -> Json:
         return {"models": await admin.models()}
 
     return [
-        route("/", "growth", reading(_growth)),
-        route("/runs", "runs", reading(_runs)),
-        route("/show/{name:path}", "show", reading(_show)),
-        route("/diff/{old:int}/{new:int}", "diff", reading(_diff)),
-        route("/alarms", "alarms", reading(_alarms)),
-        route("/alarms/{number:int}", "alarms", reading(_alarm)),
+        route("/", "growth", from_ledger(_growth)),
+        route("/runs", "runs", from_ledger(_runs)),
+        route("/show/{name:path}", "show", from_ledger(_show)),
+        route("/diff/{old:int}/{new:int}", "diff", from_ledger(_diff)),
+        route("/alarms", "alarms", from_ledger(_alarms)),
+        route("/alarms/{number:int}", "alarms", from_ledger(_alarm)),
         route("/models", "models", models),
     ]
 
 
-def _growth(views: Views, request: Request) -> Json:
-    firing = alarms.firing_ids(views.ledger)
-    return {"charts": growth.charts(views), "alarms": [alarms.describe(views.ledger, n) for n in firing[-10:]]}
+def _growth(ledger: Ledger, request: Request) -> Json:
+    return {"charts": growth.charts(ledger), "alarms": alarms.firing_alarms(ledger)[-10:]}
 
 
-def _runs(views: Views, request: Request) -> Json:
-    runs = views.selected_runs(selection_of(request), limit_of(request))
+def _runs(ledger: Ledger, request: Request) -> Json:
+    runs = selected_runs(ledger, selection_of(request), limit_of(request))
     return {"runs": runs[::-1], "select": request.query_params.get("select", "")}
 
 
-def _show(views: Views, request: Request) -> Json:
-    shown = views.show(request.path_params["name"])
+def _show(ledger: Ledger, request: Request) -> Json:
+    shown = show(ledger, request.path_params["name"])
     return {
         "shown": shown,
-        "requests": views.requests_of(views.run_named(f"request:{shown['id']}")) if shown["summary"] else [],
+        "requests": requests_of(ledger, run_named(ledger, f"request:{shown.id}")) if shown.summary else [],
     }
 
 
-def _diff(views: Views, request: Request) -> Json:
-    old, new = (views.request_named(f"request:{request.path_params[side]}")[0] for side in ("old", "new"))
-    return {"diff": views.diff(old, new), "old": views.request(old), "new": views.request(new)}
+def _diff(ledger: Ledger, request: Request) -> Json:
+    old, new = (request_named(ledger, f"request:{request.path_params[side]}")[0] for side in ("old", "new"))
+    return {"diff": diff(ledger, old, new), "old": request_numbered(ledger, old), "new": request_numbered(ledger, new)}
 
 
-def _alarms(views: Views, request: Request) -> Json:
+def _alarms(ledger: Ledger, request: Request) -> Json:
     limit = limit_of(request)
-    return {"alarms": alarms.listed(views.ledger, limit)[::-1], "changes": alarms.changes(views.ledger, limit)[::-1]}
+    return {"alarms": alarms.listed_alarms(ledger, limit)[::-1], "changes": alarms.listed_steps(ledger, limit)[::-1]}
 
 
-def _alarm(views: Views, request: Request) -> Json:
-    return {"alarms": [alarms.describe(views.ledger, request.path_params["number"])]}
+def _alarm(ledger: Ledger, request: Request) -> Json:
+    return {"alarms": [alarms.alarm_numbered(ledger, request.path_params["number"])]}

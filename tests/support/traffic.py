@@ -2,18 +2,21 @@
 
 import json
 
+import msgspec
 from msgspec.structs import replace
 
-from served.audit import alarms
-from served.audit.analysis import Analysis
-from served.audit.views import Views
-from served.audit.watch import Watch
+from served.alarms import decisions
+from served.alarms.job import AlarmJob
+from served.analysis.analyser import Analyser
 from served.config.schema import AlarmConfig
 from served.engine.header import read_header
-from served.ledger import facts
+from served.ledger import facts, outbox
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.records import Arrival, Condition, Counts, Ending, Launch
+from served.reports import detail
+from served.reports.alarms import firing_alarms
+from served.reports.requests import selected_requests
 from served.wire import APIS
 from served.wire.tags import parse_tags
 from tests.support import models
@@ -77,14 +80,19 @@ class Traffic:
     def send(self, request, outcome="ok", **fields):
         return self.end(self.begin(request), outcome, **fields)
 
-    def views(self):
-        Analysis(self.ledger).catch_up()
-        return Views(self.ledger)
+    def analyse(self):
+        Analyser(self.ledger).catch_up()
+        return self.ledger
+
+    def show(self, name):
+        return json.loads(msgspec.json.encode(detail.show(self.analyse(), str(name))))
+
+    def accept(self, alarm):
+        return decisions.accept(self.ledger, alarm["id"], self.now)
 
     def placed(self):
         """Each request's run, numbered from 0, and its kind."""
-        views = self.views()
-        requests = [views.request(number) for number in Selection().requests(self.ledger)]
+        requests = msgspec.to_builtins(selected_requests(self.analyse(), Selection(), None))
         runs = list(dict.fromkeys(request["run"] for request in requests))
         return [(runs.index(request["run"]), request["kind"]) for request in requests]
 
@@ -92,12 +100,11 @@ class Traffic:
         """Sends these, runs the alarm job, and returns the alarms that fire."""
         for request in requests:
             self.send(request)
-        self.views()
-        Watch(self.ledger, self.config).catch_up()
-        return [alarms.describe(self.ledger, number) for number in alarms.firing_ids(self.ledger)]
+        AlarmJob(self.analyse(), self.config).catch_up()
+        return msgspec.to_builtins(firing_alarms(self.ledger))
 
     def notifications(self):
-        return self.ledger.column("SELECT state FROM outbox WHERE channel = 'webhook' ORDER BY id")
+        return [each.event for each in outbox.pending(self.ledger) if each.channel == "webhook"]
 
     def cli(self, *arguments, expect=0):
         return run_served(*arguments, "--state-dir", self.ledger.state_dir, expect=expect).stdout.decode()

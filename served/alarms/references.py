@@ -1,0 +1,58 @@
+"""Which reference a first request is held to, and what that reference holds."""
+
+from served.alarms import drift
+from served.alarms.observation import Observation
+from served.ledger.references import SHARED, Reference, Scope, Series
+from served.prompt.diff import Items
+from served.prompt.parts import digest, preamble_tokens
+
+
+def shared_reference(seen: Observation) -> Reference:
+    """A series' first run is its own reference. Runs on other models tell which names it should have had."""
+    if reference := seen.reference(seen.series, SHARED):
+        return reference
+    sibling, outside = None, {part.key for part in seen.parts if part.origin == "outside"}
+    if others := seen.references_on_any_model():
+        outside &= {key for other in others for key in other.outside}
+        if all(drift.names_differ(pinned_items(seen, other), drift.held(seen.parts, SHARED)) for other in others):
+            sibling = others[0].sibling or others[0].request
+    return Reference(
+        series=seen.series,
+        scope=SHARED,
+        request=seen.id,
+        latest=seen.id,
+        sibling=sibling,
+        outside=tuple(sorted(outside)),
+    )
+
+
+def project_reference(seen: Observation) -> Reference:
+    """Untagged, a new set of files is taken for a new task, unless the same task has had more files before."""
+    if task := seen.arrival.tags.get("task"):
+        return own_reference(seen, Scope("task", task))
+    scope = Scope("files", digest(*sorted({part.key for part in seen.parts if part.origin == "project"})))
+    names = drift.held(seen.parts, scope).keys()
+    for other in seen.references_of_untagged_files():
+        is_same_task = seen.other(other.latest).fingerprint.task == seen.fingerprint.task
+        if is_same_task and names < pinned_items(seen, other).keys():
+            return other
+    return own_reference(seen, scope)
+
+
+def own_reference(seen: Observation, scope: Scope, series: Series | None = None) -> Reference:
+    """The one that is pinned, or else this request."""
+    series = series or seen.series
+    return seen.reference(series, scope) or Reference(series=series, scope=scope, request=seen.id, latest=seen.id)
+
+
+def pinned_items(seen: Observation, reference: Reference) -> Items:
+    own = drift.held(seen.other(reference.request).parts, reference.scope)
+    return (
+        drift.with_names_of(own, drift.held(seen.other(reference.sibling).parts, SHARED)) if reference.sibling else own
+    )
+
+
+def pinned_tokens(seen: Observation, reference: Reference) -> int:
+    parts = seen.other(reference.request).parts
+    borrowed = drift.size(pinned_items(seen, reference)) - drift.size(drift.held(parts, reference.scope))
+    return preamble_tokens(parts) + borrowed

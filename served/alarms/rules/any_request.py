@@ -1,0 +1,102 @@
+"""Rules about any request of a run."""
+
+import fnmatch
+import itertools
+import json
+
+from served.alarms.lifecycle import Finding
+from served.alarms.observation import Observation
+from served.alarms.rules.rule import of_any_request
+from served.config.schema import AlarmConfig
+from served.sampler import tidy
+
+LOOP_COMPACTIONS, LOOP_REQUESTS = 3, 12
+REWRITE_TOKENS = 1024
+
+
+def _forbidden(seen: Observation, config: AlarmConfig) -> Finding | None:
+    found: dict[str, str] = {}
+    for needle in config.forbid_text:
+        if section := next((section for section in seen.sections if needle in section.text), None):
+            found[needle] = f"{needle!r} in {section.kind} {section.name}"
+    for pattern in config.forbid_paths:
+        glob = f"*{pattern.removeprefix('~')}*"
+        paths = (p.path for p in seen.parts if p.path and not (pattern.startswith("~") and p.origin == "project"))
+        if path := next((path for path in paths if fnmatch.fnmatchcase(path, glob)), None):
+            found[pattern] = f"{path} matches {pattern!r}"
+    return Finding(repr(sorted(found)), "a request carried what is forbidden", tuple(found.values())) if found else None
+
+
+def _compaction_loop(seen: Observation, config: AlarmConfig) -> Finding | None:
+    if seen.kind != "compaction":
+        return None
+    # One compaction can take several requests in a row.
+    rounds = sum(kind == "compaction" for kind, _ in itertools.groupby(seen.recent_kinds(LOOP_REQUESTS)))
+    if rounds < LOOP_COMPACTIONS:
+        return None
+    text = f"a run compacted {rounds} times within {LOOP_REQUESTS} requests"
+    return Finding("loop", text, ("It has no room to work. Raise the model's context, or shrink the preamble.",))
+
+
+def _sampler_override(seen: Observation, config: AlarmConfig) -> Finding | None:
+    if seen.kind in ("side", "compaction") or seen.ending.outcome != "ok" or not seen.condition:
+        return None
+    if (defaults := seen.condition.sampler) is None:  # an upstream's defaults are not known, so nothing overrides them
+        return None
+    changed = dict(seen.ending.sampler_changes or {})
+    changed |= {
+        key: tidy(value) for key, value in seen.arrival.sampler_overrides.items() if key not in defaults and value
+    }
+    lines = tuple(
+        f"{key} = {json.dumps(value)[:80]}" + (f", in place of {json.dumps(defaults[key])}" if key in defaults else "")
+        for key, value in changed.items()
+    )
+    key = json.dumps(changed | ({"seed": "any"} if "seed" in changed else {}), sort_keys=True)
+    return Finding(key, "the client overrode the sampler", lines) if changed else None
+
+
+def _prefix_rewrite(seen: Observation, config: AlarmConfig) -> Finding | None:
+    if not (miss := seen.request.miss) or miss.cause != "prefix" or miss.lost_tokens < REWRITE_TOKENS:
+        return None
+    text = f"the client rewrote its prefix mid-run, and {miss.lost_tokens:,} tokens were computed again"
+    where = f"The first change is in {miss.part}, near token {miss.at_token:,}."
+    return Finding("rewrite", text, (where,), miss.lost_tokens)
+
+
+def _side_swap(seen: Observation, config: AlarmConfig) -> Finding | None:
+    """A title comes before its run's first request, and a swap to the run's own model was needed anyway."""
+    for side in seen.side_requests() if (seen.opens or seen.ending.swapped_out) and seen.run_model else ():
+        if side.ending and side.ending.swapped_out and (model := side.request.model) not in (None, seen.run_model):
+            text = f"a side request for {model} swapped out {side.ending.swapped_out}"
+            return Finding(str(model), text, ("Give the client one model, or set reroute_side_requests = true.",))
+    return None
+
+
+def _other_model(seen: Observation, config: AlarmConfig) -> Finding | None:
+    asked, answered = seen.arrival.model_asked, seen.ending.model_answered
+    if not asked or seen.kind in ("side", "subagent") or seen.ending.outcome != "ok":
+        return None
+    if answered:  # by an upstream, which may add a version to the name
+        return None if answered.startswith(asked) else Finding(asked, f"a run named {asked!r}, and {answered} answered")
+    if not seen.arrival.rerouted:
+        return None
+    text = f"a run named {asked!r}, and {seen.arrival.model} answered"
+    return Finding(asked, text, ("If that is its name for this model, add it to `aliases`.",))
+
+
+def _budget(seen: Observation, config: AlarmConfig) -> Finding | None:
+    if (limit := config.max_run_tokens) is None or (tokens := seen.run_tokens()) <= limit:
+        return None
+    text = f"a run has used {tokens:,} tokens, and max_run_tokens is {limit:,}"
+    return Finding(f"run {limit}", text, tokens=tokens, reference_tokens=limit)
+
+
+RULES = (
+    of_any_request("forbidden", _forbidden),
+    of_any_request("compaction_loop", _compaction_loop),
+    of_any_request("sampler_override", _sampler_override),
+    of_any_request("prefix_rewrite", _prefix_rewrite),
+    of_any_request("side_swap", _side_swap),
+    of_any_request("other_model", _other_model),
+    of_any_request("budget", _budget),
+)

@@ -1,0 +1,60 @@
+"""`jump`: a first request against its series' references."""
+
+from msgspec.structs import replace
+
+from served.alarms import drift
+from served.alarms.explain import change_lines, jump_text
+from served.alarms.lifecycle import Finding, Judgement, Match
+from served.alarms.observation import Observation
+from served.alarms.references import pinned_items, pinned_tokens, project_reference, shared_reference
+from served.alarms.rules.rule import Rule
+from served.config.schema import AlarmConfig
+from served.ledger.references import SHARED, Reference, Scope, Step
+from served.prompt.diff import Items, changes_between
+from served.prompt.parts import preamble_tokens
+
+
+def _shared(seen: Observation, config: AlarmConfig) -> Judgement | None:
+    return _judge(seen, shared_reference(seen), config.jump_tokens) if seen.opens else None
+
+
+def _project(seen: Observation, config: AlarmConfig) -> Judgement | None:
+    return _judge(seen, project_reference(seen), config.jump_tokens) if seen.opens else None
+
+
+def _judge(seen: Observation, reference: Reference, limit: int) -> Judgement:
+    scope = reference.scope
+    pinned, now = pinned_items(seen, reference), drift.held(seen.parts, scope)
+    since_last = changes_between(drift.held(seen.other(reference.latest).parts, scope), now)
+    step = Step(seen.id, reference.latest, "\n".join(change_lines(since_last))) if since_last else None
+    finding = _finding(seen, reference, pinned, now, limit) if drift.is_jump(pinned, now, limit) else None
+    return Judgement(seen.series, scope, finding, replace(reference, latest=seen.id), step)
+
+
+def _match(seen: Observation, scope: Scope, pinned: Items, now: Items, limit: int) -> Match:
+    """The first alarm that it is the same as. Any later step has then been undone."""
+    includes: tuple[int, ...] = ()
+    for alarm in seen.firing("jump", seen.series, scope):
+        then = drift.held(seen.other(alarm.request).parts, scope)
+        if not drift.is_jump(then, now, limit):
+            return Match(alarm.id, includes)
+        includes += (alarm.id,) if drift.still_jumps(pinned, then, now, limit) else ()
+    return Match(None, includes)
+
+
+def _finding(seen: Observation, reference: Reference, pinned: Items, now: Items, limit: int) -> Finding:
+    # The reference run may have had other project files, which are not this alarm's business.
+    rest = Scope("files") if reference.scope == SHARED else SHARED
+    old, new = (drift.size(drift.held(side.parts, rest)) for side in (seen.other(reference.request), seen))
+    was, tokens = pinned_tokens(seen, reference) + new - old, preamble_tokens(seen.parts)
+    changes, compared = changes_between(pinned, now), seen.other(reference.sibling or reference.request)
+    lines = change_lines(changes)
+    if (before := compared.fingerprint.identity.version) != (after := seen.fingerprint.identity.version):
+        lines += (f"The client went from version {before} to {after}.",)
+    if reference.sibling:
+        lines += (f"Compared by name with the runs on {compared.request.model}, since this model had none before.",)
+    match = _match(seen, reference.scope, pinned, now, limit)
+    return Finding(drift.cause_of(changes), jump_text(was, tokens), lines, tokens, was, compared.id, match)
+
+
+RULES = (Rule("jump", _shared, keeps_reference=True), Rule("jump", _project, keeps_reference=True))

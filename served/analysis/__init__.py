@@ -1,0 +1,1 @@
+"""Derives runs, kinds, parts, cache misses and totals from the facts."""

@@ -1,1 +1,0 @@
-"""Records requests, interprets them, and holds them to the alarm's rules."""

@@ -1,1 +1,0 @@
-"""The alarm's rules, and the words in which they explain themselves. No I/O."""

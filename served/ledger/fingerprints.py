@@ -1,0 +1,30 @@
+"""What was read from each request's text. It is stored, so that pruning the text loses none of it."""
+
+import msgspec
+
+from served.ledger.store import Ledger
+from served.prompt.client import Identity
+
+
+class RequestFingerprint(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
+    identity: Identity
+    thread: str | None = None  # a digest of all its messages; None if it has none
+    ancestors: tuple[str, ...] = ()  # the threads that it continues, nearest first
+    last_call: str | None = None
+    system: str | None = None
+    task: str | None = None  # its own, or the one that a compaction quotes
+
+
+def save(ledger: Ledger, request: int, fingerprint: RequestFingerprint) -> None:
+    sql = "INSERT INTO readings (request, data) VALUES (?, ?) ON CONFLICT DO UPDATE SET data = excluded.data"
+    ledger.run(sql, request, msgspec.json.encode(fingerprint).decode())
+
+
+def find(ledger: Ledger, request: int) -> RequestFingerprint | None:
+    data = ledger.value("SELECT data FROM readings WHERE request = ?", request)
+    return msgspec.json.decode(data, type=RequestFingerprint) if data else None
+
+
+def get(ledger: Ledger, request: int) -> RequestFingerprint:
+    """Every listed request has one, unless the ledger was edited."""
+    return find(ledger, request) or RequestFingerprint(identity=Identity("unknown"))

@@ -1,0 +1,117 @@
+"""The references, and the history of small changes. Both name requests and never parts, so they outlive a rebuild."""
+
+import json
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from served.ledger.store import Ledger
+
+OF_SERIES = "client = ? AND profile = ? AND model = ?"
+
+
+class Series(NamedTuple):
+    """The runs that are held to the same references. A model's condition has one with no client or profile."""
+
+    client: str
+    profile: str
+    model: str
+
+
+class Scope(NamedTuple):
+    """What a reference or an alarm is about, within its series.
+
+    shared     the preamble without the project's files
+    task       the project's files, for one `task` tag
+    files      the project's files of untagged runs, for one set of names
+    condition  the model's condition
+    opening    a run's first request, by itself
+    run        any request of a run
+    """
+
+    kind: Literal["shared", "task", "files", "condition", "opening", "run"]
+    name: str = ""
+
+    @property
+    def stored(self) -> str:
+        return "" if self.kind == "shared" else " ".join(filter(None, self))
+
+    @classmethod
+    def parse(cls, stored: Any) -> "Scope":
+        kind, _, name = stored.partition(" ")
+        return cls(kind or "shared", name)
+
+
+SHARED = Scope("shared")
+
+
+class Reference(Struct, kw_only=True, frozen=True):
+    series: Series
+    scope: Scope
+    request: int
+    latest: int  # the last request that was held to it
+    sibling: int | None = None  # a reference on another model, which supplies the names of files, skills and servers
+    outside: tuple[str, ...] = ()  # what the series has carried from outside the project since its first run
+
+
+class Step(Struct, frozen=True):
+    """A difference between one first request of a series and the next, however small."""
+
+    request: int
+    previous: int
+    summary: str
+
+
+def series_in(row: Any) -> Series:
+    return Series(row["client"], row["profile"], row["model"])
+
+
+def _where(ledger: Ledger, test: str, *values: Any) -> list[Reference]:
+    return [
+        Reference(
+            series=series_in(row),
+            scope=Scope.parse(row["scope"]),
+            request=row["request"],
+            latest=row["latest"],
+            sibling=row["sibling"],
+            outside=tuple(json.loads(row["outside"])),
+        )
+        for row in ledger.run(f"SELECT * FROM refs WHERE {test}", *values)
+    ]
+
+
+def find(ledger: Ledger, series: Series, scope: Scope) -> Reference | None:
+    return next(iter(_where(ledger, f"{OF_SERIES} AND scope = ?", *series, scope.stored)), None)
+
+
+def of_untagged_files(ledger: Ledger, series: Series) -> list[Reference]:
+    return _where(ledger, f"{OF_SERIES} AND scope LIKE 'files %'", *series)
+
+
+def shared_on_any_model(ledger: Ledger, series: Series) -> list[Reference]:
+    """The newest first."""
+    return _where(ledger, "client = ? AND profile = ? AND scope = '' ORDER BY request DESC", *series[:2])
+
+
+def all_shared(ledger: Ledger) -> list[Reference]:
+    return _where(ledger, "scope = ''")
+
+
+def save(ledger: Ledger, reference: Reference) -> None:
+    values = (reference.request, reference.sibling, reference.latest, json.dumps(reference.outside))
+    ledger.run("REPLACE INTO refs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *reference.series, reference.scope.stored, *values)
+
+
+def add_step(ledger: Ledger, step: Step) -> None:
+    ledger.insert("changes", request=step.request, previous=step.previous, summary=step.summary)
+
+
+def step_at(ledger: Ledger, request: int) -> Step | None:
+    row = ledger.row("SELECT request, previous, summary FROM changes WHERE request = ?", request)
+    return Step(*row) if row else None
+
+
+def latest_steps(ledger: Ledger, limit: int | None) -> list[Step]:
+    """Oldest first."""
+    rows = ledger.run("SELECT request, previous, summary FROM changes ORDER BY id DESC LIMIT ?", limit or -1)
+    return [Step(*row) for row in rows][::-1]

@@ -1,0 +1,114 @@
+"""The derived tables of requests and their tags, and each request together with its facts."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from served.errors import DamagedRecordError
+from served.ledger import facts
+from served.ledger.store import Ledger
+from served.records import Arrival, Ending, Kind, Miss
+
+
+class Request(msgspec.Struct, frozen=True):
+    id: int
+    time: float
+    run: int
+    kind: Kind
+    client: str
+    model: str | None
+    evidence: str
+    parent: int | None
+    opens: bool  # its preamble is held to the reference
+    miss: Miss | None = None
+
+
+class Record(NamedTuple):
+    request: Request
+    arrival: Arrival
+    ending: Ending | None
+    ended_seq: int | None  # the ending's place in the chain
+
+
+_RECORDS = """
+    SELECT requests.*, a.data, e.data, e.seq FROM requests
+    LEFT JOIN facts a ON a.type = 'arrival' AND a.subject = id LEFT JOIN facts e ON e.type = 'ending' AND e.subject = id
+"""
+
+
+def _request(row: Any) -> Request:
+    *columns, opens, miss = row[:10]
+    columns += [bool(opens), msgspec.json.decode(miss, type=Miss) if miss else None]
+    return Request(*columns)
+
+
+def _record(row: Any) -> Record:
+    arrival, ending, seq = row[10:]
+    if arrival is None:
+        raise DamagedRecordError(f"arrival {row[0]} is missing from the ledger. Run `served verify`.")
+    return Record(
+        _request(row), facts.decode(Arrival, row[0], arrival), ending and facts.decode(Ending, row[0], ending), seq
+    )
+
+
+def add(ledger: Ledger, request: Request, tags: dict[str, str]) -> None:
+    ledger.insert("requests", **msgspec.structs.asdict(request))
+    for key, value in tags.items():
+        ledger.insert("tags", key=key, value=value, at=request.time, request=request.id)
+
+
+def set_miss(ledger: Ledger, request: int, miss: Miss) -> None:
+    ledger.run("UPDATE requests SET miss = ? WHERE id = ?", msgspec.json.encode(miss).decode(), request)
+
+
+def exists(ledger: Ledger, request: int | None) -> bool:
+    return bool(ledger.value("SELECT 1 FROM requests WHERE id = ?", request))
+
+
+def _one(ledger: Ledger, sql: str, request: int) -> Any:
+    if not (row := ledger.row(f"{sql} WHERE id = ?", request)):
+        raise DamagedRecordError(f"request {request} is missing from the listings. Run `served verify`.")
+    return row
+
+
+def get(ledger: Ledger, request: int) -> Request:
+    return _request(_one(ledger, "SELECT * FROM requests", request))
+
+
+def record(ledger: Ledger, request: int) -> Record:
+    return _record(_one(ledger, _RECORDS, request))
+
+
+def records_of(ledger: Ledger, run: int) -> list[Record]:
+    return [_record(row) for row in ledger.run(f"{_RECORDS} WHERE run = ? ORDER BY time, id", run).fetchall()]
+
+
+def newest_first(ledger: Ledger, run: int) -> Iterator[Request]:
+    return map(_request, ledger.run("SELECT * FROM requests WHERE run = ? ORDER BY time DESC, id DESC", run))
+
+
+def sides_of(ledger: Ledger, run: int) -> list[Request]:
+    return list(map(_request, ledger.run("SELECT * FROM requests WHERE run = ? AND +kind = 'side'", run)))
+
+
+def first_of(ledger: Ledger, run: int) -> Request:
+    """The request that stands for the run: its first one, or the nearest thing that it has."""
+    return _request(ledger.row("SELECT * FROM requests WHERE run = ? ORDER BY opens DESC, kind = 'side', id", run))
+
+
+def latest_firsts(ledger: Ledger, limit: int) -> list[Request]:
+    sql = "SELECT * FROM requests WHERE opens AND model IS NOT NULL ORDER BY id DESC LIMIT ?"
+    return list(map(_request, ledger.run(sql, limit)))
+
+
+def has_child(ledger: Ledger, request: int) -> bool:
+    return bool(ledger.value("SELECT 1 FROM requests WHERE parent = ?", request))
+
+
+def has_tag(ledger: Ledger, key: str, value: str | None) -> bool:
+    return bool(ledger.value("SELECT 1 FROM tags WHERE key = ? AND value = ?", key, value))
+
+
+def count(ledger: Ledger) -> int:
+    return int(ledger.value("SELECT count(*) FROM requests"))

@@ -1,0 +1,41 @@
+"""The derived tables of runs' names, and of the links by which a request finds earlier ones.
+
+A run's id is that of its earliest request.
+"""
+
+from served.ledger.store import Ledger
+
+
+def add(ledger: Ledger, run: int, name: str) -> None:
+    ledger.insert("runs", id=run, name=name)
+
+
+def rename(ledger: Ledger, run: int, name: str) -> None:
+    ledger.run("UPDATE runs SET name = ? WHERE id = ?", name, run)
+
+
+def named(ledger: Ledger, name: str | None) -> int | None:
+    run: int | None = ledger.value("SELECT id FROM runs WHERE name = ?", name)
+    return run
+
+
+def name_of(ledger: Ledger, run: int) -> str:
+    return str(ledger.value("SELECT name FROM runs WHERE id = ?", run))
+
+
+def name_of_request(ledger: Ledger, request: int) -> str:
+    return name_of(ledger, ledger.value("SELECT run FROM requests WHERE id = ?", request))
+
+
+def count_numbered(ledger: Ledger, stem: str) -> int:
+    """The runs named `stem.` and something."""
+    return int(ledger.value("SELECT count(*) FROM runs WHERE name > ? AND name < ?", f"{stem}.", f"{stem}/"))
+
+
+def link(ledger: Ledger, key: bytes, request: int) -> None:
+    ledger.run("REPLACE INTO links VALUES (?, ?)", key, request)
+
+
+def linked(ledger: Ledger, key: bytes, limit: int) -> list[int]:
+    """Requests, the newest first."""
+    return ledger.column("SELECT request FROM links WHERE key = ? ORDER BY request DESC LIMIT ?", key, limit)

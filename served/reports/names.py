@@ -1,0 +1,35 @@
+"""Finds the request or run that a user has named."""
+
+from served.errors import ServedError
+from served.ledger import requests, runs
+from served.ledger.selection import Selection
+from served.ledger.store import Ledger
+
+
+def run_named(ledger: Ledger, name: str) -> int:
+    """A run by its name, or the run of a request."""
+    number, is_run = _resolve(ledger, name, runs_first=True)
+    return number if is_run else requests.get(ledger, number).run
+
+
+def request_named(ledger: Ledger, name: str) -> tuple[int, bool]:
+    """A request by its number, or the first request of a run, and whether a run was named."""
+    number, is_run = _resolve(ledger, name, runs_first=False)
+    return requests.first_of(ledger, number).id if is_run else number, is_run
+
+
+def _resolve(ledger: Ledger, name: str, *, runs_first: bool) -> tuple[int, bool]:
+    digits = name.removeprefix("request:")
+    number = int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 18 else None
+    request = number if requests.exists(ledger, number) else None
+    run = runs.named(ledger, name.removeprefix("run:")) or runs.named(ledger, name)
+    if run and request and not runs_first:
+        raise ServedError(f"{name} is both a request and a run. Write request:{name} or run:{name}.")
+    if run:
+        return run, True
+    if (runs_first or not request) and (uses := Selection(run=name.removeprefix("run:")).runs(ledger)):
+        names = ", ".join(runs.name_of(ledger, use) for use in uses[-5:])
+        raise ServedError(f"{len(uses)} runs have the tag run={name}. Name one; the latest are {names}.")
+    if not request:
+        raise ServedError(f"there is no request or run {name!r}. `served runs` lists the runs.")
+    return request, False

@@ -1,0 +1,42 @@
+"""The process in which the daemon's analysis and alarm job run, so that a crash in a tokenizer takes only this down.
+
+Each line on standard input is an order: `null` to analyse, or the alarm's config to check as well. Each is answered
+with a line: `null`, or what went wrong.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+
+from served import logs
+from served.alarms.job import AlarmJob
+from served.analysis.analyser import Analyser
+from served.config.schema import AlarmConfig
+from served.errors import ServedError
+from served.ledger.store import Ledger, explained
+
+
+def main(state_dir: Path, distrusted_seq: int) -> None:
+    logs.start()
+    os.nice(10)
+    with Ledger(state_dir) as ledger:
+        analysis = Analyser(ledger, distrusted_seq=distrusted_seq)
+        for line in sys.stdin.buffer:
+            problem = None
+            try:
+                with explained(state_dir):
+                    analysis.catch_up()
+                    if config := msgspec.json.decode(line, type=AlarmConfig | None):
+                        AlarmJob(ledger, config).catch_up()
+            except ServedError as error:
+                problem = str(error)
+            print(msgspec.json.encode(problem).decode(), flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main(Path(sys.argv[1]), int(sys.argv[2]))
+    except ServedError as failure:
+        print(msgspec.json.encode(str(failure)).decode(), flush=True)
