@@ -196,6 +196,7 @@ class Daemon:
         await self._notifier.deliver(self.config.alarm.webhook, (self.config.public_url or self.url).rstrip("/"))
 
     async def _tend(self) -> None:
+        self._prefix_cache.snapshots.forget_deleted()
         self._prefix_cache.snapshots.trim()
         if (head := await self._recorder.head()) != self._logged_head:
             log.info("Ledger head: %s", head)
@@ -246,6 +247,7 @@ class Daemon:
 
     async def _status(self) -> Status:
         await self._analysis.wait_briefly()
+        self._prefix_cache.snapshots.forget_deleted()
         behind = self._analysis.behind_since
         gauges = {
             "served_recording": ("1 while requests can be recorded.", not self._recorder.problem),

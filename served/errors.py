@@ -5,6 +5,10 @@ class ServedError(Exception):
     """A usage, config or environment problem: one message, exit status 2, no traceback."""
 
 
+class NotFoundError(ServedError):
+    """What was asked for is well formed, and the ledger does not have it."""
+
+
 class LedgerError(ServedError):
     """The ledger cannot be read or written."""
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 SYSTEM_CONFIG = Path("/etc/served/served.toml")
 
@@ -55,3 +56,19 @@ def locked(directory: Path) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def lock_file(path: Path) -> IO[bytes]:
+    """A file to take locks on. It belongs to its directory's owner, even if root was the first to need it."""
+    file = open(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600), "rb")  # noqa: SIM115
+    if os.geteuid() == 0:
+        os.fchown(file.fileno(), path.parent.stat().st_uid, -1)
+    return file
+
+
+@contextmanager
+def maintenance(state_dir: Path) -> Iterator[None]:
+    """One rebuild or prune at a time. Take it before `locked`."""
+    with lock_file(state_dir / "maintenance.lock") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

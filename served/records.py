@@ -8,6 +8,7 @@ from msgspec import Struct
 Json = dict[str, Any]
 Outcome = Literal["ok", "rejected", "cancelled", "failed", "interrupted"]
 Kind = Literal["first", "turn", "retry", "side", "subagent", "compaction", "unknown"]
+MAIN_KINDS = ("first", "turn", "retry", "unknown")  # the main agent's own work
 Source = Literal["live", "capture", "probe", "import"]
 
 
@@ -116,7 +117,7 @@ class Ending(Struct, kw_only=True, frozen=True, omit_defaults=True):
 
 
 class Decision(Struct, kw_only=True, frozen=True):
-    """Something that the operator did: `accept` or `prune`."""
+    """Something that the operator did: `accept`, `withdraw` or `prune`."""
 
     time: float
     action: str
@@ -154,3 +155,9 @@ def iso_time(seconds: float) -> str:
 def was_processed(api: str, outcome: str | None) -> bool:
     """A refused prompt and a token count have a size, and the model did no work on them."""
     return outcome != "rejected" and api != "count_tokens"
+
+
+def final_counts(api: str, ending: Ending | None) -> Counts:
+    """What a request adds to any total. Some APIs give the prompt's size early, but half a count is no count."""
+    is_whole = ending and (ending.outcome == "ok" or ending.counts.output_tokens is not None)
+    return ending.counts if ending and is_whole and was_processed(api, ending.outcome) else Counts()

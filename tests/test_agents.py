@@ -11,7 +11,7 @@ from tests.conftest import hosted, journal
 from tests.support import models
 from tests.support.agents import command, leaky_home, qwen_model, run_agent, search_path
 from tests.support.daemon import SERVED, until
-from tests.support.shapes import CLIENTS
+from tests.support.shapes import CLIENTS, prose
 
 pytestmark = pytest.mark.agents
 
@@ -124,6 +124,7 @@ def test_a_run_with_a_subagent_has_one_first(scripted, tmp_path, client, calls):
     (run,) = daemon.json("runs")
     assert (run["kinds"]["first"], run["kinds"]["subagent"]) == (1, 1)
     assert run["subagent_multiplier"] > 1
+    assert (run["verdict"], daemon.json("alarms")) == ("clean", [])
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -139,6 +140,28 @@ def test_a_run_that_compacts_has_one_first(scripted, tmp_path, client):
     assert run["kinds"]["first"] == 1
     assert run["compactions"] >= 1
     assert "unknown" not in run["kinds"]
+    assert (run["verdict"], daemon.json("alarms")) == ("clean", [])
+
+
+@pytest.mark.parametrize(
+    ("client", "file"),
+    [
+        ("opencode", ".claude/CLAUDE.md"),
+        ("claude-code", ".claude/CLAUDE.md"),
+        ("pi", ".pi/agent/AGENTS.md"),
+        ("codex", ".codex/AGENTS.md"),
+    ],
+)
+def test_on_a_resume_a_new_project_file_is_only_recorded_and_a_personal_one_taints(scripted, tmp_path, client, file):
+    daemon, home = scripted({"steps": [TITLE]}, scripted_model()), tmp_path / "home"
+    assert run_agent(client, f"{daemon.url}/t/run=r", home).returncode == 0
+    for name in ("AGENTS.md", "CLAUDE.md"):
+        (home / "project" / name).write_text(prose(600, "notes"))
+    assert run_agent(client, f"{daemon.url}/t/run=r", home, resume=True).returncode == 0
+    manifest = daemon.json("manifest", "r")
+    assert (manifest["verdict"], [part["origin"] for part in manifest["later_parts"]]) == ("clean", ["project"])
+    assert run_agent(client, f"{daemon.url}/t/run=r", leaky_home(home, [file]), resume=True).returncode == 0
+    assert file in daemon.cli("check", "--run", "r", expect=1)
 
 
 @pytest.mark.parametrize("client", CLIENTS)

@@ -100,8 +100,10 @@ def test_every_page_renders_and_markup_stays_text(shared):
         assert (page.status, re.search(rb"<script|<i>|<b>\.md", page.raw)) == (200, None)
     assert b"&lt;script&gt;" in page.raw
     assert [shared.call(path, None, key).status for path in ("/show/nope", "/alarms/9999", "/runs?select=x")] == [
-        404
-    ] * 3
+        404,
+        404,
+        400,
+    ]
 
 
 def test_tune_prints_config_lines_that_load(tmp_path):

@@ -100,7 +100,8 @@ def test_tasks_with_their_own_project_files_are_quiet_and_each_is_held_to_its_ow
 )
 def test_a_leak_fires_when_it_arrives_with_something_new(traffic, client, news):
     traffic.send(first(client, tags="task=old"))
-    (alarm,) = traffic.firing(first(client, **news, files=LEAK))
+    alarm, *others = traffic.firing(first(client, **news, files=LEAK))
+    assert [other["rule"] for other in others] == ["settings"] * ("version" in news and client != "pi")
     assert (alarm["rule"], "+ instructions" in alarm["explanation"]) == ("jump", True)
     assert 6800 < alarm["tokens"] - alarm["reference_tokens"] < 7200 or "version" in news
 
@@ -117,7 +118,7 @@ def test_one_edit_that_reaches_four_models_is_one_notification_and_one_accept(tr
     assert ([alarm["model"] for alarm in fired], traffic.notifications()) == (list("abcd"), ["firing"])
     assert len(traffic.json("accept", fired[1]["id"])) == 4
     assert traffic.firing(first(model="d", base_tokens=900, files=LEAK)) == []
-    assert traffic.notifications() == ["firing", "resolved"]
+    assert traffic.notifications() == ["firing", "accepted"]
 
 
 @pytest.mark.parametrize("path", ["./AGENTS.md", "~/.claude/CLAUDE.md"])
@@ -233,4 +234,4 @@ def test_check_keeps_the_configured_rules_and_passes_nothing_that_it_has_not_jud
     (alarm,) = traffic.json("check", "--run", "z", expect=1)
     assert traffic.firing(first(), first()) == []
     traffic.cli("accept", alarm["id"])
-    assert (traffic.json("check", "--run", "z"), traffic.notifications()) == ([], ["firing", "resolved"])
+    assert (traffic.json("check", "--run", "z"), traffic.notifications()) == ([], ["firing", "resolved", "accepted"])

@@ -4,24 +4,29 @@ import csv
 import hashlib
 import io
 import json
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 import zstandard
+from msgspec.structs import replace
 
 from served.alarms.gauges import publish
-from served.analysis import analyser
+from served.analysis import analyser, progress
 from served.errors import LedgerError
 from served.ledger import bodies, facts, samples
 from served.ledger.prune import prune
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.ledger.verify import first_problem
+from served.records import Arrival, Launch
 from served.reports.runs import selected_runs
+from tests.support import models
 from tests.support.daemon import run_served
 from tests.support.shapes import CLIENTS, Run, prose
+from tests.support.traffic import Traffic
 
 
 def some_runs(traffic):
@@ -61,8 +66,10 @@ def test_a_prune_drops_old_text_and_a_rebuild_loses_nothing(traffic):
 def test_a_better_splitter_does_not_look_like_drift(traffic, monkeypatch):
     traffic.firing(Run().request())
     real = analyser.split
-    monkeypatch.setattr(analyser, "VERSION", analyser.VERSION + 1)
-    monkeypatch.setattr(analyser, "split", lambda *given: [s._replace(kind="instructions") for s in real(*given)])
+    monkeypatch.setattr(progress, "VERSION", progress.VERSION + 1)
+    monkeypatch.setattr(
+        analyser, "split", lambda *given, **keys: [s._replace(kind="instructions") for s in real(*given, **keys)]
+    )
     assert traffic.firing(Run().request()) == []
     assert {part["kind"] for part in traffic.show(1)["parts"]} == {"instructions"}
 
@@ -103,7 +110,7 @@ def test_a_backup_is_whole_and_private_and_going_back_to_it_shows_in_the_log_aft
     daemon.start()
     daemon.stop()
     done = run_served("verify", "--log", "-", "-c", daemon.config, input=(earlier + daemon.log).encode(), expect=1)
-    assert b"record 6 was" in done.stdout
+    assert re.search(rb"record [67] was", done.stdout)  # the log may have a head from the middle of the lost request
 
 
 def test_one_damaged_record_does_not_stop_the_later_ones(traffic, caplog):
@@ -233,3 +240,37 @@ def test_a_ledger_of_each_released_format_opens_whole(dump, tmp_path):
             assert [{key: now[key] for key in then} for now, then in found] == expected[command]
         assert hashlib.sha256(read("show", 1, "--body")).hexdigest() == expected["requests"][0]["body_sha256"]
         read("rebuild")
+
+
+def test_a_ledger_of_format_1_keeps_its_references_alarms_and_acceptances(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "ledger.db")) as restored:
+        restored.executescript(Path(__file__).with_name("ledgers").joinpath("format-1.sql").read_text())
+    with (traffic := Traffic(tmp_path)).ledger as ledger:
+        sent = {
+            number: (facts.get(ledger, Arrival, number).headers, json.loads(bodies.load(ledger, number)))
+            for number in (1, 5, 9, 10)
+        }
+        traffic.condition = facts.get(ledger, Launch, 1).condition
+        traffic.condition = replace(traffic.condition, tokenizer_path=str(models.model()))
+
+        def again(number, run):
+            headers, body = sent[number]
+            return f"/t/run={run}/v1/chat/completions", body, headers
+
+        assert [traffic.verdict(name) for name in ("r0", "run-9", "run-10")] == [
+            "not_checked",
+            "tainted",
+            "not_checked",
+        ]
+        assert [(alarm["id"], alarm["runs"]) for alarm in traffic.firing(again(9, "leaky"), again(10, "accepted"))] == [
+            (1, 2)
+        ]
+        assert (traffic.firing(again(1, "fixed")), traffic.verdict("accepted"), traffic.verdict("fixed")) == (
+            [],
+            "clean",
+            "clean",
+        )
+        traffic.cli("accept", 2, "--withdraw")
+        assert [traffic.verdict(name) for name in ("run-10", "accepted")] == ["tainted", "tainted"]
+        assert traffic.firing(again(5, "as-before")) == []
+        assert first_problem(ledger) is None

@@ -154,7 +154,7 @@ def test_any_json_is_repaired_or_refused_and_can_be_analysed(data, client, other
         conversation = api.conversation(sent)
         parsed = Parsed(client_for(headers, conversation), conversation)
         identity = fingerprint_of(Arrival(time=0, api=api.name, headers=headers), parsed).identity
-        assert all(to_part(section, identity, 1, estimated=True).digest for section in split(*parsed))
+        assert all(to_part(section, identity, 1, estimated=True).digest for section in split(*parsed[:2]))
     assert json.dumps(sent) == untouched
 
 

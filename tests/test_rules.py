@@ -55,6 +55,11 @@ def condition(traffic):
     traffic.send(Run().request())
 
 
+def settings(traffic):
+    traffic.send(Run().request())
+    traffic.send(Run().request(reasoning_effort="low"))
+
+
 def side_swap(traffic):
     run = Run()
     traffic.send(run.title("small"), swapped_out="m")
@@ -82,12 +87,11 @@ FAULTS = [
     ("side_swap", side_swap, {}, "a side request for small swapped out m"),
     ("other_model", other_model, {}, "named 'gpt-9', and m answered"),
     ("condition", condition, {}, "sampler temperature: 0.6 -> 1.0"),
+    ("settings", settings, {}, "reasoning_effort: unset -> low"),
     ("budget", run_budget, {"max_run_tokens": 100000}, "200,010 tokens"),
     ("budget", preamble_budget, {"max_preamble_tokens": 2000}, "max_preamble_tokens is 2,000"),
 ]
-each_fault = pytest.mark.parametrize(
-    ("rule", "fault", "settings", "words"), FAULTS, ids=[f[1].__name__ for f in FAULTS]
-)
+each_fault = pytest.mark.parametrize(("rule", "fault", "keys", "words"), FAULTS, ids=[f[1].__name__ for f in FAULTS])
 
 
 def test_the_config_knows_every_rule():
@@ -95,26 +99,26 @@ def test_the_config_knows_every_rule():
 
 
 @each_fault
-def test_it_fires_and_stays_quiet_once_accepted(traffic, rule, fault, settings, words):
-    traffic.config = replace(traffic.config, **settings)
+def test_it_fires_and_stays_quiet_once_accepted(traffic, rule, fault, keys, words):
+    traffic.config = replace(traffic.config, **keys)
     fault(traffic)
     (alarm,) = traffic.firing()
     assert (alarm["rule"], words in alarm["explanation"]) == (rule, True)
     traffic.accept(alarm)
+    traffic.send(Run().request(reasoning_effort="low")) if rule == "settings" else fault(traffic)
+    assert traffic.firing() == []
+
+
+@each_fault
+def test_it_can_be_turned_off(traffic, rule, fault, keys, words):
+    traffic.config = replace(traffic.config, **keys, off=(rule,))
     fault(traffic)
     assert traffic.firing() == []
 
 
 @each_fault
-def test_it_can_be_turned_off(traffic, rule, fault, settings, words):
-    traffic.config = replace(traffic.config, **settings, off=(rule,))
-    fault(traffic)
-    assert traffic.firing() == []
-
-
-@each_fault
-def test_it_resolves_after_a_clean_run(traffic, rule, fault, settings, words):
-    traffic.config = replace(traffic.config, **settings, off=("jump",))
+def test_it_resolves_after_a_clean_run(traffic, rule, fault, keys, words):
+    traffic.config = replace(traffic.config, **keys, off=("jump", *["settings"] * (rule == "room")))
     fault(traffic)
     traffic.launch()
     assert traffic.firing(Run().request(), Run().request()) == []

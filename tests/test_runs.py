@@ -74,7 +74,7 @@ def test_a_run_resumed_from_before_the_ledger_has_no_first(traffic, client):
 def test_a_rewrite_after_a_refusal_is_a_retry(traffic):
     run = Run("claude-code")
     traffic.send(run.request(), "rejected")
-    run.base_tokens = 9000
+    run.tools, run.tool_tokens = 12, 700  # it spells out the tools that it had deferred
     assert traffic.firing(run.request()) == []
     assert traffic.placed() == [(0, "first"), (0, "retry")]
 

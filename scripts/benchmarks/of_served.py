@@ -62,7 +62,7 @@ def storage(directory, options):
                 "turn 22, with 8,000 new tokens" if turn == 21 and number % 10 == 9 else label, []
             ).append(timed(traffic.analyse))
             run.turn(prose(size, f"{number} {turn}"), prose(60, f"said {number} {turn}"))
-    traffic.ledger.db.close()
+    traffic.ledger.close()
     on_disk = sum(file.stat().st_size for file in directory.glob("ledger.db*"))
     print(f"{raw_bytes / 1e6:.0f} MB of requests take {on_disk / 1e6:.1f} MB: 1/{raw_bytes / on_disk:.0f}")
     for label in sorted(seconds.keys() - {"other"}):
@@ -106,7 +106,7 @@ def ledger_size(directory, options):
             traffic.send(run.request(), prompt=900, cached=880)
             run.turn()
     traffic.firing()
-    traffic.ledger.db.close()
+    traffic.ledger.close()
     shutil.copytree(directory / "small", directory / "large")
     _multiply(directory / "large/state", 100)
     with contextlib.ExitStack() as stack:

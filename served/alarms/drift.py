@@ -4,14 +4,16 @@ The signal is nearly deterministic, so the reference is pinned. A rolling averag
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from served.ledger.references import SHARED, Scope
-from served.prompt.diff import Change, Item, Items, changes_between, items_of
+from served.prompt.diff import Change, Item, Items, changes_between, items_of, new_share
 from served.prompt.parts import digest, is_steady
 from served.records import Part
 
 MANY_SKILLS = 5
+TextOf = Callable[[Item], str | None]
 
 
 def held(parts: Iterable[Part], scope: Scope) -> Items:
@@ -33,19 +35,42 @@ def names_differ(old: Items, new: Items) -> bool:
     return _servers(old) != _servers(new) or kinds["instructions"] > 0 or kinds["skill"] >= MANY_SKILLS
 
 
-def is_jump(old: Items, new: Items, jump_tokens: int) -> bool:
-    by_kind: Counter[str] = Counter()
-    for change in changes_between(old, new):
-        by_kind[change.kind] += change.tokens
-    # By kind as well, so that a smaller base prompt cannot hide a larger instruction file.
-    return names_differ(old, new) or any(abs(n) >= jump_tokens for n in (by_kind.total(), *by_kind.values()))
+class Moved(NamedTuple):
+    added: int
+    removed: int
 
 
-def still_jumps(reference: Items, then: Items, now: Items, jump_tokens: int) -> bool:
+def tokens_moved(old: Item | None, new: Item | None, text_of: TextOf) -> Moved:
+    """A part whose text is gone counts as wholly rewritten."""
+    if not old or not new:
+        return Moved(new.tokens if new else 0, old.tokens if old else 0)
+    if old.digest == new.digest:
+        return Moved(0, 0)
+    if (before := text_of(old)) is None or (after := text_of(new)) is None:
+        return Moved(new.tokens, old.tokens)
+    # Text that is only repeated shows in the size. An estimate and a count cannot be subtracted, so that is scaled.
+    growth = new.tokens - (
+        old.tokens if old.estimated == new.estimated else new.tokens * len(before) // max(1, len(after))
+    )
+    added, removed = round(new.tokens * new_share(after, before)), round(old.tokens * new_share(before, after))
+    return Moved(max(added, growth), max(removed, -growth))
+
+
+def tokens_changed(old: Items, new: Items, text_of: TextOf) -> int:
+    """The larger of all that came and all that went, so that neither can hide the other."""
+    moves = [tokens_moved(old.get(key), new.get(key), text_of) for key in old | new]
+    return max(sum(move.added for move in moves), sum(move.removed for move in moves))
+
+
+def is_jump(old: Items, new: Items, jump_tokens: int, text_of: TextOf) -> bool:
+    return names_differ(old, new) or tokens_changed(old, new, text_of) >= jump_tokens
+
+
+def still_jumps(reference: Items, then: Items, now: Items, jump_tokens: int, text_of: TextOf) -> bool:
     """Whether the parts that raised an alarm are still away from the reference."""
     keys = {(change.kind, change.key) for change in changes_between(reference, then)}
     only_those = {key: item for key, item in reference.items() if key not in keys}
-    return is_jump(reference, only_those | {key: now[key] for key in keys & now.keys()}, jump_tokens)
+    return is_jump(reference, only_those | {key: now[key] for key in keys & now.keys()}, jump_tokens, text_of)
 
 
 def with_names_of(own: Items, sibling: Items) -> Items:

@@ -2,18 +2,25 @@
 
 import dataclasses
 import time
+from typing import NamedTuple
 
 from served import paths
 from served.alarms import gauges
-from served.alarms.lifecycle import Finding, Judgement, cause_of, transitions
+from served.alarms.lifecycle import Finding, Judgement, Transition, cause_of, transitions
 from served.alarms.observation import History, Observation
 from served.alarms.rules import RULES
 from served.alarms.rules.rule import Rule
 from served.analysis.progress import surviving
 from served.config.schema import AlarmConfig
 from served.ledger import alarms, facts, outbox, references, runs
-from served.ledger.alarms import Alarm, State
+from served.ledger.alarms import Alarm
 from served.ledger.store import Ledger
+
+
+class Outcome(NamedTuple):
+    rule: Rule
+    judgement: Judgement
+    transitions: list[Transition]
 
 
 class AlarmJob:
@@ -21,61 +28,97 @@ class AlarmJob:
         self._ledger, self._config, self._history = ledger, config, History(ledger)
 
     def catch_up(self) -> None:
+        """The rules only read, and run outside the write lock. This lock keeps what they read from changing."""
         ledger = self._ledger
         with paths.locked(ledger.state_dir):
             while endings := facts.endings_between(ledger, ledger.cursor_at("watch"), ledger.cursor_at("analysis")):
                 for seq, request in endings:
-                    with ledger.transaction():
-                        with surviving(seq):
-                            self._take(self._history.observe(request))
-                        ledger.move_cursor("watch", seq)
+                    self._take(seq, request)
             with ledger.transaction():
                 for alarm in alarms.firing(ledger):
                     if alarm.rule in self._config.off:
-                        end(ledger, alarm, "resolved", time.time())
+                        self._resolve(alarm, time.time())
                 gauges.publish(ledger)
                 alarms.remember_config(ledger, self._config)
 
-    def _take(self, seen: Observation) -> None:
-        if seen.arrival.source != "live" or not seen.arrival.model:
-            return
-        for rule in RULES:
-            is_off = rule.name in self._config.off
-            if (rule.keeps_reference or not is_off) and (judgement := rule.judge(seen, self._config)):
-                self._apply(rule, dataclasses.replace(judgement, finding=None) if is_off else judgement, seen)
+    def _take(self, seq: int, request: int) -> None:
+        """A rule that fails leaves nothing behind, except that the request is not checked."""
+        ledger, outcomes, gap = self._ledger, list[Outcome](), "its record is damaged"
+        with surviving(seq):
+            seen = self._history.observe(request)
+            outcomes, gap = self._judge(seq, seen)
+        with surviving(seq), ledger.transaction():
+            for outcome in outcomes:
+                self._store(outcome, seen)
+            return self._pass(seq, request, gap)
+        with ledger.transaction():
+            return self._pass(seq, request, "its alarms could not be stored")
 
-    def _apply(self, rule: Rule, judgement: Judgement, seen: Observation) -> None:
-        ledger, finding = self._ledger, judgement.finding
-        if reference := judgement.reference:
+    def _pass(self, seq: int, request: int, gap: str) -> None:
+        if gap:
+            alarms.mark_unchecked(self._ledger, request, gap)
+        self._ledger.move_cursor("watch", seq)
+
+    def _judge(self, seq: int, seen: Observation) -> tuple[list[Outcome], str]:
+        """Also returns why the request cannot pass, if there is such a reason."""
+        if seen.arrival.source != "live" or not seen.arrival.model:
+            return [], ""
+        outcomes, failed = [], []
+        for rule in RULES:
+            failed.append(rule.name)
+            with surviving(seq):
+                is_off = rule.name in self._config.off
+                if (rule.keeps_reference or not is_off) and (judgement := rule.judge(seen, self._config)):
+                    judgement = dataclasses.replace(judgement, finding=None) if is_off else judgement
+                    outcomes.append(Outcome(rule, judgement, self._transitions(rule, judgement, seen)))
+                failed.pop()
+        if failed:
+            return outcomes, f"the rule {failed[0]} failed on it. See the log"
+        if seen.ending.outcome == "ok" and seen.fingerprint.settings is None:
+            return outcomes, "its text could not be read"
+        is_estimate = seen.opens and seen.condition and not seen.has_final_counts
+        return outcomes, "its model's tokenizer could not be opened" if is_estimate else ""
+
+    def _transitions(self, rule: Rule, judgement: Judgement, seen: Observation) -> list[Transition]:
+        ledger, firing = self._ledger, seen.firing(rule.name, judgement.series, judgement.scope)
+        cause = judgement.finding and cause_of(rule.name, judgement.series, judgement.finding)
+        return transitions(
+            rule.name,
+            judgement,
+            firing,
+            starts_run=seen.opens and seen.condition is not None,
+            after_clean_run=[
+                alarm.id
+                for alarm in (firing if seen.opens else ())
+                if alarm.clean_since and not alarms.is_heard_from_after(ledger, alarm.id, alarm.clean_since)
+            ],
+            silenced_by=seen.silenced_by(cause, judgement.series) if cause else None,
+        )
+
+    def _store(self, outcome: Outcome, seen: Observation) -> None:
+        ledger, (rule, judgement, steps) = self._ledger, outcome
+        if (reference := judgement.reference) and reference != seen.reference(reference.series, reference.scope):
             references.save(ledger, reference)
             if reference.request == seen.id:
                 gauges.publish_reference(ledger, self._history, reference)
         if judgement.step:
             references.add_step(ledger, judgement.step)
-        firing = {alarm.id: alarm for alarm in seen.firing(rule.name, judgement.series, judgement.scope)}
-        cause = cause_of(rule.name, judgement.series, finding) if finding else ""
-        for action, number in transitions(
-            rule.name,
-            judgement,
-            list(firing.values()),
-            starts_run=seen.opens,
-            after_clean_run=[
-                alarm.id
-                for alarm in firing.values()
-                if alarm.clean_since and not alarms.is_heard_from_after(ledger, alarm.id, alarm.clean_since)
-            ],
-            silenced=not reference and bool(alarms.with_cause(ledger, cause, "accepted")),
-        ):
-            if action == "fire" and finding:
-                number = self._fire(rule, judgement, finding, seen)
+        for action, number in steps:
+            if action == "fire" and judgement.finding:
+                number = self._fire(rule, judgement, judgement.finding, seen)
             if action == "repeat":
                 alarms.update(ledger, number, latest=seen.id)
             if action == "resolve":
-                end(ledger, firing[number], "resolved", seen.arrival.time)
+                self._resolve(alarms.get(ledger, number), seen.arrival.time)
             elif action == "await_clean_run":
                 alarms.update(ledger, number, clean_since=seen.id)
             else:
-                alarms.sight(ledger, number, seen.id, seen.run)
+                alarms.sight(ledger, number, seen.id, seen.run, relies=action == "rely")
+
+    def _resolve(self, alarm: Alarm, now: float) -> None:
+        alarms.update(self._ledger, alarm.id, state="resolved", ended=now)
+        if not alarms.with_cause(self._ledger, alarm.cause, "firing"):
+            outbox.add(self._ledger, alarm.id, "resolved")
 
     def _fire(self, rule: Rule, judgement: Judgement, finding: Finding, seen: Observation) -> int:
         ledger, cause = self._ledger, cause_of(rule.name, judgement.series, finding)
@@ -100,9 +143,3 @@ class AlarmJob:
         if is_news:
             outbox.add(ledger, number, "firing")
         return number
-
-
-def end(ledger: Ledger, alarm: Alarm, state: State, now: float) -> None:
-    alarms.update(ledger, alarm.id, state=state, ended=now)
-    if alarm.state == "firing" and not alarms.with_cause(ledger, alarm.cause, "firing"):
-        outbox.add(ledger, alarm.id, "resolved")

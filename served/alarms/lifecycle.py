@@ -39,7 +39,7 @@ class Judgement:
 
 
 class Transition(NamedTuple):
-    action: Literal["fire", "repeat", "sight", "resolve", "await_clean_run"]
+    action: Literal["fire", "repeat", "sight", "rely", "resolve", "await_clean_run"]
     alarm: int = 0
 
 
@@ -55,11 +55,12 @@ def transitions(
     *,
     starts_run: bool,
     after_clean_run: Collection[int],
-    silenced: bool,
+    silenced_by: int | None,
 ) -> list[Transition]:
     """`firing` are the alarms of this rule, series and scope, and `after_clean_run` those that have had a clean run.
 
-    A fault that any request can show is not gone when one request lacks it, but only when a whole run has.
+    A fault that any request can show is not gone when one request lacks it, but only when a whole run has. A run
+    that passes only because of an acceptance is tied to the accepted alarm, so that withdrawing it taints the run.
     """
     match, finding = Match(None), judgement.finding
     if finding:
@@ -75,6 +76,10 @@ def transitions(
             steps.append(Transition("resolve", alarm.id))
         elif starts_run:
             steps.append(Transition("await_clean_run", alarm.id))
-    if finding and match.same is None and not silenced:
-        steps.append(Transition("fire"))
+    if finding and match.same is None:
+        steps.append(
+            Transition("sight", silenced_by) if silenced_by and not judgement.reference else Transition("fire")
+        )
+    if judgement.reference and judgement.reference.accepted:
+        steps.append(Transition("rely", judgement.reference.accepted))
     return steps

@@ -2,17 +2,21 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from functools import cached_property
 
 from served.analysis.parsing import sections_of
+from served.analysis.variables import shapes_result
 from served.ledger import alarms, facts, fingerprints, parts, references, requests
 from served.ledger.alarms import Alarm
 from served.ledger.fingerprints import RequestFingerprint
 from served.ledger.references import Reference, Scope, Series
 from served.ledger.requests import Record
 from served.ledger.store import Ledger
+from served.prompt.diff import Item, items_of, key_of
+from served.prompt.parts import is_steady, stable_text
 from served.prompt.sections import Section
-from served.records import Condition, Ending, Part, was_processed
+from served.records import MAIN_KINDS, Condition, Ending, Part, final_counts
 
 
 class History:
@@ -22,6 +26,8 @@ class History:
         self.ledger = ledger
         self.observe = functools.lru_cache(maxsize=64)(lambda request: Observation(self, request))
         self.spent_tokens: dict[int, dict[int, int]] = {}  # by run and request
+        self.leaders: dict[tuple[int, str | None], int] = {}  # by run and agent
+        self.heads: dict[int, int] = {}  # by run, the request that stands for it
 
 
 class Observation:
@@ -29,11 +35,12 @@ class Observation:
 
     def __init__(self, history: History, request: int) -> None:
         self._history, self._ledger, self.id = history, history.ledger, request
-        self.request, self.arrival, _, self._ended_seq = requests.record(history.ledger, request)
+        self.record = requests.record(history.ledger, request)
+        self.request, self.arrival, _, self._ended_seq = self.record
         self.run, self.kind = self.request.run, self.request.kind
 
     def other(self, request: int) -> "Observation":
-        return self._history.observe(request)
+        return self if request == self.id else self._history.observe(request)
 
     @cached_property
     def ending(self) -> Ending:
@@ -59,16 +66,67 @@ class Observation:
     def opens(self) -> bool:
         return self.request.opens and bool(self.parts)
 
-    @cached_property
-    def run_model(self) -> str | None:
-        first = requests.first_of(self._ledger, self.run)
-        return first.model if first.opens else None
+    @property
+    def has_final_counts(self) -> bool:
+        """False where they are estimates, and this model's other requests may have exact ones."""
+        has_no_vocabulary = self.condition is not None and self.condition.vocabulary_sha256 is None
+        return has_no_vocabulary or not any(part.estimated for part in self.parts)
 
     @cached_property
+    def _head(self) -> "Observation":
+        if self.request.opens:
+            return self
+        if self.run not in self._history.heads:
+            self._history.heads[self.run] = requests.first_of(self._ledger, self.run).id
+        return self.other(self._history.heads[self.run])
+
+    @property
+    def first(self) -> "Observation | None":
+        """The first request of its run, if that has ended."""
+        return self._head if self._head.opens else None
+
+    @property
+    def parent(self) -> "Observation | None":
+        return self.other(self.request.parent) if self.request.parent else None
+
+    @cached_property
+    def leader(self) -> "Observation | None":
+        """The first request of the same agent that shaped the result. None unless this one did."""
+        if not shapes_result(self.record):
+            return None
+        agent, leaders = self.fingerprint.identity.agent, self._history.leaders
+        if (self.run, agent) not in leaders:
+            peers = requests.of_kinds(self._ledger, self.run, ("subagent",) if self.kind == "subagent" else MAIN_KINDS)
+            ids = (peer.request.id for peer in peers if shapes_result(peer))
+            leaders[self.run, agent] = next(n for n in ids if fingerprints.get(self._ledger, n).identity.agent == agent)
+        return self.other(leaders[self.run, agent])
+
+    @property
+    def run_model(self) -> str | None:
+        return self._head.arrival.model if self._head.request.opens else None
+
+    @property
     def series(self) -> Series:
-        """A side request may go to another model. What is found in it belongs to its run's series."""
-        model = (self.run_model if self.kind == "side" else None) or self.arrival.model or ""
-        return Series(self.request.client, self.arrival.tags.get("profile", ""), model)
+        """That of its run, whatever its own client, tags and model are."""
+        head = self._head
+        return Series(
+            head.request.client, head.arrival.tags.get("profile", ""), head.arrival.model or self.arrival.model or ""
+        )
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        items, texts = items_of(self.parts), dict[str, str]()
+        for part, section in zip(self.parts, self.sections, strict=False):
+            if is_steady(part.kind):
+                digest = items[key_of(part)].digest
+                texts[digest] = f"{texts.get(digest, '')}\n{stable_text(section, self.fingerprint.identity)}"
+        return texts
+
+    def texts_with(self, *others: "Observation") -> Callable[[Item], str | None]:
+        """Finds the text of an item of any of these requests."""
+        return lambda item: next(
+            (each._texts[item.digest] for each in (*others, self) if item.digest in each._texts), None
+        )
 
     def reference(self, series: Series, scope: Scope) -> Reference | None:
         return references.find(self._ledger, series, scope)
@@ -82,22 +140,25 @@ class Observation:
     def firing(self, rule: str, series: Series, scope: Scope) -> list[Alarm]:
         return [alarm for alarm in alarms.firing(self._ledger, series) if (alarm.rule, alarm.scope) == (rule, scope)]
 
+    def silenced_by(self, cause: str, series: Series) -> int | None:
+        """An alarm with this cause that was accepted while it fired, of this series if there is one."""
+        accepted = (a for a in alarms.with_cause(self._ledger, cause, "accepted") if a.accepted_from == "firing")
+        return min(((alarm.series != series, alarm.id) for alarm in accepted), default=(False, None))[1]
+
     def recent_kinds(self, count: int) -> list[str]:
         """Of this request and those before it in its run, side requests apart."""
         earlier = (r.kind for r in requests.newest_first(self._ledger, self.run) if r.id <= self.id)
         return list(itertools.islice((kind for kind in earlier if kind != "side"), count))
 
     def side_requests(self) -> list[Record]:
-        return [requests.record(self._ledger, side.id) for side in requests.sides_of(self._ledger, self.run)]
+        return list(requests.of_kinds(self._ledger, self.run, ("side",)))
 
     def run_tokens(self) -> int:
         """Computed and generated in the run so far. Cached tokens cost nothing."""
         spent = self._history.spent_tokens.setdefault(self.run, {})
-        for record in (
-            [requests.record(self._ledger, self.id)] if spent else requests.records_of(self._ledger, self.run)
-        ):
+        for record in [self.record] if spent else requests.records_of(self._ledger, self.run):
             if record.ending and (record.ended_seq or 0) <= (self._ended_seq or 0):
-                counts = record.ending.counts
+                counts = final_counts(record.arrival.api, record.ending)
                 tokens = (counts.prompt_tokens or 0) - (counts.cached_tokens or 0) + (counts.output_tokens or 0)
-                spent[record.request.id] = tokens * was_processed(record.arrival.api, record.ending.outcome)
+                spent[record.request.id] = tokens
         return sum(spent.values())

@@ -1,14 +1,16 @@
 """Derives parts, kinds, runs and totals from the facts, one fact at a time and in their order."""
 
+import secrets
+
 import msgspec
 
 from served import paths
-from served.analysis import totals
+from served.analysis import progress, totals
 from served.analysis.counting import Counted, count_parts
 from served.analysis.grouping import Grouper
 from served.analysis.misses import find_miss
 from served.analysis.parsing import Parsed, fingerprint_of, parse
-from served.analysis.progress import VERSION, surviving
+from served.analysis.progress import surviving
 from served.ledger import derived, facts, fingerprints, parts, requests
 from served.ledger.fingerprints import RequestFingerprint
 from served.ledger.store import Ledger
@@ -21,24 +23,38 @@ class Analyser:
         """`distrusted_seq` is a fact whose analysis crashed the process. Its parts are estimated."""
         self._ledger, self._distrusted_seq = ledger, distrusted_seq
         self._parsed: dict[int, Parsed | None] = {}  # from a request's arrival until its ending
+        self._cursor = "analysis"
+        self._generation = 0  # part of every part's key, so that a rebuild trusts none that was stored before it
 
-    def catch_up(self, *, rebuild: bool = False) -> None:
-        ledger = self._ledger
-        with paths.locked(ledger.state_dir):
-            if rebuild := rebuild or ledger.cursor_at("version") != VERSION:
-                self._forget()
-            while rows := facts.after(ledger, ledger.cursor_at("analysis")):
-                for row in rows:
-                    self._take(*row)
-            if rebuild:
-                parts.drop_unused(ledger)
+    def catch_up(self) -> None:
+        if not progress.is_current(self._ledger):
+            self.rebuild(unless_current=True)
+        with paths.locked(self._ledger.state_dir):
+            self._generation = self._ledger.cursor_at("generation")
+            self._take_new()
 
-    def _forget(self) -> None:
-        with self._ledger.transaction():
-            derived.clear(self._ledger)
-            parts.forget_keys(self._ledger)
-            for name, value in (("analysis", 0), ("published", 0), ("version", VERSION)):
-                self._ledger.move_cursor(name, value)
+    def rebuild(self, *, unless_current: bool = False) -> None:
+        """Readers see the old tables until the new ones are whole, and the daemon's analysis goes on meanwhile."""
+        state_dir = self._ledger.state_dir
+        with paths.maintenance(state_dir), Ledger(state_dir) as staging:
+            if unless_current and progress.is_current(staging):
+                return
+            derived.stage(staging)
+            fresh, old_parts = Analyser(staging, distrusted_seq=self._distrusted_seq), parts.last_id(staging)
+            fresh._cursor, fresh._generation = "rebuild", secrets.randbits(62)
+            with staging.transaction():
+                staging.move_cursor("rebuild", 0)
+            fresh._take_new()
+            with paths.locked(state_dir):
+                fresh._take_new()
+                cursors = {"analysis": staging.cursor_at("rebuild"), "generation": fresh._generation}
+                derived.publish(staging, cursors | {"version": progress.VERSION, "published": 0}, totals.OF_ALARMS)
+            parts.drop_unused(staging, old_parts)
+
+    def _take_new(self) -> None:
+        while rows := facts.after(self._ledger, self._ledger.cursor_at(self._cursor)):
+            for row in rows:
+                self._take(*row)
 
     def _take(self, seq: int, kind: str, subject: int) -> None:
         """One bad record never stops the later ones."""
@@ -46,7 +62,7 @@ class Analyser:
             with surviving(seq):
                 return self._step(seq, kind, subject, with_text=with_text)
         with self._ledger.transaction():
-            return self._ledger.move_cursor("analysis", seq)
+            return self._ledger.move_cursor(self._cursor, seq)
 
     def _step(self, seq: int, kind: str, subject: int, *, with_text: bool) -> None:
         ledger, fingerprint, counted = self._ledger, None, None
@@ -67,7 +83,7 @@ class Analyser:
                 Grouper(ledger, subject, seq, arrival, fingerprint).place()
             elif fingerprint:
                 self._close(Grouper(ledger, subject, seq, arrival, fingerprint), subject, arrival, counted)
-            ledger.move_cursor("analysis", seq)
+            ledger.move_cursor(self._cursor, seq)
 
     def _count(
         self, seq: int, request: int, arrival: Arrival, fingerprint: RequestFingerprint, parsed: Parsed
@@ -76,8 +92,11 @@ class Analyser:
         condition = facts.condition_of(self._ledger, ending) or self._earlier_condition(seq, arrival.model)
         if seq == self._distrusted_seq:
             condition = msgspec.structs.replace(condition, tokenizer_path=None)
-        sections = split(*parsed, condition.template_omits)
-        return count_parts(self._ledger, sections, fingerprint.identity, condition, ending.counts.prompt_tokens)
+        is_first = requests.get(self._ledger, request).opens
+        sections = split(parsed.client, parsed.conversation, condition.template_omits, is_first=is_first)
+        return count_parts(
+            self._ledger, sections, fingerprint.identity, condition, ending.counts.prompt_tokens, self._generation
+        )
 
     def _earlier_condition(self, seq: int, model: str | None) -> Condition:
         """For its vocabulary, when a request ended before it reached an engine."""
@@ -94,6 +113,5 @@ class Analyser:
             requests.set_miss(ledger, request, miss)
         if arrival.source != "import":
             totals.count_request(ledger, row.client, row.kind, arrival, ending, miss)
-        if row.opens and arrival.source == "live" and arrival.model:
-            condition = facts.condition_of(ledger, ending) or Condition()
+        if row.opens and arrival.source == "live" and (condition := facts.condition_of(ledger, ending)):
             totals.note_first_request(ledger, row.client, arrival, parts.of(ledger, request), condition)

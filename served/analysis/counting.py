@@ -35,11 +35,16 @@ def _key(*fields: object) -> bytes:
 
 
 def count_parts(
-    ledger: Ledger, sections: list[Section], identity: Identity, condition: Condition, prompt_tokens: int | None
+    ledger: Ledger,
+    sections: list[Section],
+    identity: Identity,
+    condition: Condition,
+    prompt_tokens: int | None,
+    generation: int,
 ) -> Counted:
     def key_of(section: Section, vocabulary: str | None) -> bytes:
         placed = is_preamble(section.kind) and (section.path or "/" in section.text) and section.kind != "tool"
-        return _key(vocabulary, section, (identity.directory, identity.project) if placed else None)
+        return _key(generation, vocabulary, section, (identity.directory, identity.project) if placed else None)
 
     counted = Counted([key_of(section, condition.vocabulary_sha256) for section in sections])
     counted.known = parts.known(ledger, counted.keys)
@@ -56,7 +61,7 @@ def count_parts(
     if prompt_tokens is not None:
         name = "template and media" if any(section.kind == "media" for section in sections) else "template"
         rest = prompt_tokens - sum(sizes[key] for key in counted.keys)
-        counted.keys.append(_key(name, rest, exact))
+        counted.keys.append(_key(generation, name, rest, exact))
         counted.new[counted.keys[-1]] = Part("template", name, rest, "", estimated=not exact)
     return counted
 

@@ -7,10 +7,12 @@ import hashlib
 import itertools
 from typing import NamedTuple
 
-from served.ledger import facts, requests, runs
+from served.ledger import facts, fingerprints, requests, runs
 from served.ledger.fingerprints import RequestFingerprint
 from served.ledger.requests import Request
 from served.ledger.store import Ledger
+from served.prompt.client import Identity
+from served.prompt.clients import client_named
 from served.records import Arrival, Ending, Kind
 
 RETRY_SECONDS = 120  # a client with no id retries within this; a later identical request is a rerun
@@ -34,13 +36,15 @@ class Grouper:
 
     def place(self) -> None:
         """Lists the request, and leaves the links by which later requests find this one."""
-        run, evidence, ancestor = self._find_run()
-        placement = self._classify(run, evidence, ancestor)
+        self._tag = self._tag or self._tag_of_session()
+        placement = self._stray() or self._classify(*self._find_run())
         run = placement.run or self._start_run()
-        fingerprint, opens = self._fingerprint, self._opens(placement.kind)
+        fingerprint, opens = self._fingerprint, self._opens(placement)
         self._link("thread", fingerprint.thread)
         self._link("session", self._identity.session)
         self._link("tag", self._tag if run == self._request else None)
+        self._link("any tag", self._identity.session)
+        self._link("any client", self._tag if run == self._request else None)
         self._link("line", None if placement.kind == "side" else f"{run} {self._identity.agent}")
         self._link("first", str(run) if opens else None)
         if not self._identity.session and placement.kind != "side":
@@ -58,10 +62,34 @@ class Grouper:
         )
         requests.add(self._ledger, row, arrival.tags)
 
-    def _opens(self, kind: Kind) -> bool:
-        return kind == "first" or (
-            kind == "unknown" and bool(self._fingerprint.thread) and not self._identity.continues
-        )
+    def _opens(self, placement: Placement) -> bool:
+        if placement.kind == "retry" and placement.parent and self._row(placement.parent).opens:
+            ending = self._ending(placement.parent)  # one that reached no model could not be judged in full
+            return not (ending and ending.launch)
+        is_fresh = bool(self._fingerprint.thread) and not self._identity.continues
+        return placement.kind == "first" or (placement.kind == "unknown" and is_fresh)
+
+    def _tag_of_session(self) -> str | None:
+        """A request with no `run` tag stays in the run that its session is in."""
+        for request in self._linked("any tag", self._identity.parent_session or self._identity.session, 1):
+            return facts.get(self._ledger, Arrival, self._run_of(request)).tags.get("run")
+        return None
+
+    def _stray(self) -> Placement | None:
+        """Another program's call to a run's address, such as the agent's own curl or the harness's test of the URL."""
+        if not (run := self._latest_run("any client", self._tag)):
+            return None
+        owner = fingerprints.get(self._ledger, requests.first_of(self._ledger, run).id).identity
+        if owner.client == self._identity.client:
+            return None
+        if not _is_agent(self._identity):
+            return Placement(run, "side", f"run tag; the run is {owner.client}'s")
+        if not _is_agent(owner):  # the stray calls came first
+            requests.make_sides(self._ledger, run)
+            for kind, value in (("tag", self._tag), ("session", self._identity.session)):
+                if value:
+                    runs.link(self._ledger, self._key(kind, value), run)
+        return None
 
     def link_reply(self, ending: Ending) -> None:
         if ending.calls and not self._identity.session and self._identity.purpose == "main":
@@ -100,6 +128,9 @@ class Grouper:
         for twin in twins if anonymous else twins[:1]:
             if self._may_be_retried(twin, anonymous=anonymous):
                 return Placement(self._run_of(twin), "retry", f"repeats request {twin}, which did not end well", twin)
+        has_examples = self._fingerprint.ancestors and not self._fingerprint.last_call and not ancestor
+        if has_examples and not (run and self._linked("first", str(run))):
+            return Placement(run, "first", f"{evidence}; its earlier turns are taken for examples")
         if identity.continues:
             return Placement(run, "turn" if run else "unknown", evidence, parent)
         if anonymous and (unfinished := next((twin for twin in twins if not self._ending(twin)), None)):
@@ -151,7 +182,8 @@ class Grouper:
         return self._request
 
     def _key(self, kind: str, value: str) -> bytes:
-        scope = (self._arrival.source, self._identity.client, self._tag, kind, value)
+        client, tag = self._identity.client * (kind != "any client"), None if kind == "any tag" else self._tag
+        scope = (self._arrival.source, client, tag, kind, value)
         return hashlib.sha256(repr(scope).encode()).digest()[:12]
 
     def _link(self, kind: str, value: str | None) -> None:
@@ -184,3 +216,7 @@ class Grouper:
 
     def _ending(self, request: int) -> Ending | None:
         return facts.ending_before(self._ledger, request, self._seq)
+
+
+def _is_agent(identity: Identity) -> bool:
+    return bool(identity.session or client_named(identity.client).name)

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import msgspec
 
+from served.analysis.progress import is_current
 from served.config.schema import AlarmConfig
 from served.engine.process import spawn
-from served.errors import ServedError
+from served.errors import LedgerError, ServedError
 from served.ledger.store import Ledger
 
 log = logging.getLogger(__name__)
@@ -71,12 +72,12 @@ class AnalysisProcess:
                 started = time.monotonic()
                 if answer := await self._ask(alarm):
                     if problem := msgspec.json.decode(answer):
-                        raise ServedError(problem)
+                        raise LedgerError(problem)
                     self.behind_since = started if self._wanted.is_set() else None
                     return
                 self._worker = None
                 self._crashed_at = [*self._crashed_at[-1:], (await asyncio.to_thread(self._cursors))[0] + 1]
-            raise ServedError("the analysis process stopped. See the daemon's log.")
+            raise LedgerError("the analysis process stopped. See the daemon's log.")
 
     async def _ask(self, alarm: AlarmConfig | None) -> bytes:
         if self._worker is None or self._worker.returncode is not None:
@@ -98,4 +99,4 @@ class AnalysisProcess:
 
     def _cursors(self) -> tuple[int, int]:
         with Ledger(self._state_dir) as ledger:
-            return ledger.cursor_at("analysis"), ledger.cursor_at("watch")
+            return ledger.cursor_at("analysis" if is_current(ledger) else "rebuild"), ledger.cursor_at("watch")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from served.ledger import samples
 from served.ledger.samples import Sample
 from served.ledger.store import Ledger
-from served.prompt.clients import CLIENTS
-from served.prompt.parts import PREAMBLE_KINDS, output_reserve, preamble_tokens
-from served.records import Arrival, Condition, Ending, Launch, Miss, Part, was_processed
+from served.prompt.clients import client_named
+from served.prompt.parts import PREAMBLE_KINDS, preamble_tokens
+from served.records import Arrival, Condition, Ending, Launch, Miss, Part, final_counts, was_processed
 
 # Clients choose these values. Past the limit, new ones are counted as "other".
 LABEL_LIMITS = {"client": 16, "profile": 64}
@@ -50,6 +50,7 @@ METRICS = {
     "served_room_tokens": Metric("gauge", _SERIES, "Context left after the latest preamble and the output reserve."),
     "served_alarm_firing": Metric("gauge", ("rule", *_SERIES), "1 while an alarm fires."),
 }
+OF_ALARMS = ("served_alarm_firing", "served_preamble_reference_tokens")  # the alarm job sets these
 
 
 class Totals:
@@ -58,7 +59,7 @@ class Totals:
         self._labels = {name: self._bounded(name, value) for name, value in labels.items()}
 
     def _bounded(self, label: str, value: str) -> str:
-        if label not in LABEL_LIMITS or not value or (label == "client" and any(c.name == value for c in CLIENTS)):
+        if label not in LABEL_LIMITS or not value or (label == "client" and client_named(value).name):
             return value
         known = samples.label_values(self._ledger, label)
         if value not in known:
@@ -92,7 +93,7 @@ def count_launch(ledger: Ledger, launch: Launch) -> None:
 
 
 def count_request(ledger: Ledger, client: str, kind: str, arrival: Arrival, ending: Ending, miss: Miss | None) -> None:
-    totals, counts = Totals(ledger, model=arrival.model or "", client=client), ending.counts
+    totals, counts = Totals(ledger, model=arrival.model or "", client=client), final_counts(arrival.api, ending)
     totals.add("served_requests_total", 1, api=arrival.api, kind=kind, outcome=ending.outcome)
     if not was_processed(arrival.api, ending.outcome):
         return
@@ -121,6 +122,5 @@ def note_first_request(ledger: Ledger, client: str, arrival: Arrival, parts: lis
     for kind in PREAMBLE_KINDS:
         totals.set("served_preamble_tokens", by_kind[kind], part=kind)
     if context := condition.context:
-        totals.set(
-            "served_room_tokens", context - preamble_tokens(parts) - output_reserve(arrival.output_limit, context)
-        )
+        reserve = client_named(client).output_reserve(arrival.output_limit, context)
+        totals.set("served_room_tokens", context - preamble_tokens(parts) - reserve)

@@ -15,7 +15,7 @@ from served.logs import printable
 def cli() -> None:
     """Hosts GGUF models for coding-agent benchmarks, records every request, and alarms when prompts drift.
 
-    Exit status: 0 fine, 1 a finding, 2 a usage or config error.
+    Exit status: 0 fine, 1 a finding, 2 not checked, or a usage or config error.
     """
 
 

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from served.reports.alarms import AlarmView
 
 
-def _print(found: list["AlarmView"], when_none: str) -> None:
+def _print(found: Sequence["AlarmView"]) -> None:
     for alarm in found:
         say(
             f"Alarm {alarm.id}, {alarm.rule}, {alarm.state}",
@@ -22,8 +23,6 @@ def _print(found: list["AlarmView"], when_none: str) -> None:
             fg="red" if alarm.state == "firing" else None,
         )
         say(f"{alarm.explanation}\n")
-    if not found:
-        say(when_none)
 
 
 @click.command()
@@ -35,10 +34,10 @@ def alarms(changes: bool, place: Place, limit: int, as_json: bool) -> None:
     """List alarms: all that fire, and the newest of the rest."""
     from served.reports.alarms import listed_alarms, listed_steps
 
-    with place.open() as ledger:
+    with place.read() as ledger:
         if not changes:
             found = listed_alarms(ledger, limit or None)
-            return print_json(found) if as_json else _print(found, "No alarm has fired.")
+            return print_json(found) if as_json else _print(found) if found else say("No alarm has fired.")
         steps = listed_steps(ledger, limit or None)
     if as_json:
         return print_json(steps)
@@ -54,45 +53,50 @@ def alarms(changes: bool, place: Place, limit: int, as_json: bool) -> None:
 @with_daemon
 @with_json
 def check(place: Place, select: str, url: str | None, token: str | None, as_json: bool) -> None:
-    """Run the rules now, and exit 1 if an alarm fires.
+    """Give the verdict on the selected runs. Exits 0 if all are clean, 1 if any is tainted, 2 if any is not checked.
 
-    Narrowed to some runs, it exits 1 if any of them raised an alarm that has not been accepted, even one that has
-    resolved since.
+    A run is tainted by an alarm that it raised and that nobody has accepted, even one that has resolved since. With no
+    selection, this is about the alarms that fire now and the latest run.
     """
-    from served import state
-    from served.cli.remote import ask
-    from served.reports.alarms import AlarmView, alarm_view
+    from served.reports import check as checking
 
     if url:
-        found = ask(url, token, f"/api/check?select={quote(select, safe='')}", list[AlarmView], "POST")
-    else:
-        from served.alarms.verdict import verdict
+        from served.cli.remote import ask
 
-        # A running daemon judges by the config that it has loaded, which this command may not have been given.
-        state_dir = place.config().state_path
-        running = state.daemon_url(state_dir)
-        if running:
-            ask(running, state.kept_token(state_dir), "/api/check", list, "POST")
-        with place.open(check=not running) as ledger:
-            found = [alarm_view(ledger, alarm) for alarm in verdict(ledger, selection(select))]
-    print_json(found) if as_json else _print(found, "No alarm fires.")
-    sys.exit(1 if found else 0)
+        found = ask(url, token, f"/api/check?select={quote(select, safe='')}", list[checking.Objection], "POST")
+    else:
+        with place.read("now") as ledger:
+            found = checking.check(ledger, selection(select))
+    tainted = [each for each in found if isinstance(each, checking.Tainted)]
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("Every selected run is clean." if select else "No alarm fires, and the latest run is clean.")
+    else:
+        _print(tainted)
+        if names := list(dict.fromkeys(name for alarm in tainted for name in alarm.tainted_runs)):
+            say(f"Tainted: {', '.join(names)}.", fg="red")
+        for run in found[len(tainted) :]:
+            say(run.explanation, fg="yellow")
+    sys.exit(1 if tainted else 2 if found else 0)
 
 
 @click.command()
 @click.argument("alarm", type=click.IntRange(1))
+@click.option("--withdraw", is_flag=True, help="Undo an acceptance, which taints its runs again.")
 @with_place
 @with_json
-def accept(alarm: int, place: Place, as_json: bool) -> None:
-    """Declare an alarm's cause intended. For a jump, this moves the reference."""
+def accept(alarm: int, withdraw: bool, place: Place, as_json: bool) -> None:
+    """Declare an alarm's cause intended. Where there is a reference, this moves it."""
     from served.alarms import decisions
     from served.reports.alarms import alarm_numbered
 
     with place.open() as ledger:
-        accepted = [alarm_numbered(ledger, number) for number in decisions.accept(ledger, alarm, time.time())]
-    if as_json:
-        return print_json(accepted)
-    return say(f"Accepted alarm{'s' * (len(accepted) > 1)} {', '.join(str(each.id) for each in accepted)}.")
+        numbers = (decisions.withdraw if withdraw else decisions.accept)(ledger, alarm, time.time())
+        if as_json:
+            return print_json([alarm_numbered(ledger, number) for number in numbers])
+    done = "Withdrew the acceptance of" if withdraw else "Accepted"
+    return say(f"{done} alarm{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}.")
 
 
 COMMANDS = (alarms, check, accept)

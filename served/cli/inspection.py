@@ -25,7 +25,7 @@ def requests(place: Place, select: str, limit: int, as_json: bool) -> None:
     from served.cli import render
     from served.reports.requests import selected_requests
 
-    with place.open() as ledger:
+    with place.read() as ledger:
         found = selected_requests(ledger, selection(select), limit or None)
     if not found:
         raise _nothing(select)
@@ -42,7 +42,7 @@ def runs(place: Place, select: str, limit: int, as_json: bool) -> None:
     from served.cli import render
     from served.reports.runs import selected_runs
 
-    with place.open() as ledger:
+    with place.read("if behind") as ledger:
         found = selected_runs(ledger, selection(select), limit or None)
     if not found:
         raise _nothing(select)
@@ -62,7 +62,7 @@ def show(name: str, body: bool, place: Place, as_json: bool) -> None:
     from served.reports import detail
     from served.reports.names import request_named
 
-    with place.open() as ledger:
+    with place.read("if behind") as ledger:
         if not body:
             return (print_json if as_json else render.shown)(detail.show(ledger, name))
         number, _ = request_named(ledger, name)
@@ -82,7 +82,7 @@ def diff(a: str, b: str, place: Place, as_json: bool) -> None:
     from served.reports import diff as differences
     from served.reports.names import request_named
 
-    with place.open() as ledger:
+    with place.read() as ledger:
         found = differences.diff(ledger, request_named(ledger, a)[0], request_named(ledger, b)[0])
     (print_json if as_json else render.diff)(found)
 
@@ -101,7 +101,7 @@ def manifest(run: str, place: Place, url: str | None, token: str | None, as_json
     from served.reports import manifest as manifests
     from served.reports.names import run_named
 
-    with place.open() as ledger:
+    with place.read("if behind") as ledger:
         return print_json(manifests.manifest(ledger, run_named(ledger, run)))
 
 
@@ -115,7 +115,7 @@ def compare(a: str, b: str, place: Place, url: str | None, token: str | None, as
     """List what differs between two sets of runs.
 
     A and B are selections, such as profile=isolated or model=qwen,since=2d,until=1d. Exits 1 if more than one variable
-    differs, or if one varies within a set.
+    differs, or if one varies within a set, and 2 if the variables of a run are not all known.
     """
     from served.cli import render
     from served.reports import compare as comparing
@@ -127,10 +127,10 @@ def compare(a: str, b: str, place: Place, url: str | None, token: str | None, as
     else:
         from served.ledger.selection import Selection
 
-        with place.open() as ledger:
+        with place.read("if behind") as ledger:
             found = comparing.compare(ledger, [Selection.parse_or_run(side, time.time()) for side in (a, b)])
     (print_json if as_json else render.comparison)(found)
-    sys.exit(0 if found.comparable else 1)
+    sys.exit(1 if found.is_confounded else 0 if found.comparable else 2)
 
 
 COMMANDS = (requests, runs, show, diff, manifest, compare)

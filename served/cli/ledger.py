@@ -81,7 +81,7 @@ def export(form: str, by_run: bool, with_bodies: bool, place: Place, select: str
 
     if by_run and with_bodies:
         raise ServedError("--bodies is for requests. Leave out --runs.")
-    with place.open() as ledger:
+    with place.read("if behind" if by_run else "no") as ledger:
         chosen, writer = selection(select), None
         if not (numbers := (chosen.runs if by_run else chosen.requests)(ledger)):
             raise ServedError("no request matches, so there is nothing to export.")
@@ -120,14 +120,14 @@ def import_(database: Path, place: Place, as_json: bool) -> None:
 @with_json
 def prune(before: str, place: Place, as_json: bool) -> None:
     """Drop old text and snapshots. Counts, parts, references and the chain stay."""
-    from served import paths, state
+    from served import paths
     from served.ledger import prune as pruning
     from served.ledger.selection import parse_time
     from served.warm.snapshots import Snapshots
 
     now, state_dir = time.time(), place.config().state_path
     cutoff = parse_time(before, now)
-    with place.open(check=not state.daemon_url(state_dir)) as ledger, paths.locked(state_dir):
+    with place.open(rules="if behind") as ledger, paths.maintenance(state_dir), paths.locked(state_dir):
         report = {"requests": pruning.prune(ledger, cutoff, now)}
     report["snapshots"] = Snapshots(state_dir, 0).remove_older(cutoff)
     print_json(report) if as_json else say(
@@ -139,11 +139,11 @@ def prune(before: str, place: Place, as_json: bool) -> None:
 @with_place
 def rebuild(place: Place) -> None:
     """Derive parts, kinds, runs and totals from the facts again."""
-    from served.alarms.gauges import publish
+    from served.analysis.analyser import Analyser
     from served.ledger import requests
 
-    with place.open(rebuild=True) as ledger, ledger.transaction():
-        publish(ledger)
+    with place.open() as ledger:
+        Analyser(ledger).rebuild()
         say(f"Rebuilt {requests.count(ledger):,} requests.")
 
 

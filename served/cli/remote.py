@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from served.errors import ServedError
+from served.errors import NotFoundError, ServedError
 
 T = TypeVar("T")
 
@@ -30,6 +30,6 @@ def ask(url: str, token: str | None, path: str, kind: type[T], method: str = "GE
             message = json.load(error)["error"]["message"]
         except (ValueError, KeyError, TypeError):
             message = f"{url} answered {error.code}. Is that served?"
-        raise ServedError(message) from None
+        raise (NotFoundError if error.code == 404 else ServedError)(message) from None
     except (OSError, ValueError, msgspec.DecodeError, http.client.HTTPException) as error:
         raise ServedError(f"no answer from served at {url}: {getattr(error, 'reason', error)}") from None

@@ -56,6 +56,7 @@ def runs(found: list[RunView]) -> None:
     table(
         (
             "run",
+            "verdict",
             "started",
             "client",
             "model",
@@ -71,6 +72,7 @@ def runs(found: list[RunView]) -> None:
             (
                 *(
                     r.id,
+                    r.verdict.replace("_", " "),
                     local_time(r.time),
                     r.client,
                     r.model,
@@ -99,6 +101,7 @@ def _summary(run: RunView) -> None:
     say(f"Run {run.id}", bold=True)
     fields(
         [
+            ("verdict", f"{run.verdict.replace('_', ' ')}: {run.verdict_reason}"),
             ("requests", f"{run.requests} ({pairs(run.kinds)}; {pairs(run.outcomes)})"),
             ("tokens", _tokens(run)),
             ("not counted", run.uncounted_requests and f"{run.uncounted_requests} requests have no final counts"),
@@ -163,6 +166,7 @@ def shown(view: RequestDetail) -> None:
                     (view.sampler_overrides or {}) | ({"output limit": view.output_limit} if view.output_limit else {})
                 ),
             ),
+            ("settings", pairs(view.settings or {})),
             *(("repair", repair) for repair in view.repairs),
             *(("not shown", hidden) for hidden in view.not_shown),
         ]
@@ -218,10 +222,19 @@ def comparison(found: Comparison) -> None:
     for difference in differences:
         if difference.within:
             say(f"{difference.variable} varies within {' and '.join(difference.within)}.")
-    names = ", ".join(difference.variable for difference in differences)
+    for gap in found.not_checked:
+        say(f"Run {gap.run} cannot be compared: {gap.reason}.")
+    if found.unseen:
+        say(f"Behind an upstream, served cannot see: {', '.join(found.unseen)}.")
+    names, visible = (
+        ", ".join(difference.variable for difference in differences),
+        " that served can see" * bool(found.unseen),
+    )
     if len(differences) > 1:
         say(f"Not comparable: {len(differences)} variables differ ({names}), so the effect of each is not known.")
-    elif not found.comparable:
+    elif found.is_confounded:
         say("Not comparable: a set mixes runs that were made under different conditions.")
+    elif not found.comparable:
+        say("Not checked: leave those runs out of the selections.")
     else:
-        say(f"Comparable: only {names} differs." if differences else "Comparable: nothing differs.")
+        say(f"Comparable: only {names} differs." if differences else f"Comparable: nothing{visible} differs.")

@@ -16,6 +16,7 @@ RULES = (
     "side_swap",
     "other_model",
     "condition",
+    "settings",
     "budget",
 )
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from served.config.schema import AlarmConfig
-from served.errors import ServedError
+from served.errors import NotFoundError
 from served.ledger.references import OF_SERIES, Scope, Series, series_in
 from served.ledger.store import Ledger
 
@@ -29,6 +29,8 @@ class Alarm(msgspec.Struct, kw_only=True, frozen=True):
     runs: int = 0
     clean_since: int | None = None  # the first request of a run that may turn out to be clean
     finding: str
+    accepted_from: State | None = None
+    decision: int | None = None  # the acceptance
 
 
 _PLAIN = [name for name in Alarm.__struct_fields__ if name not in ("series", "scope")]
@@ -43,7 +45,7 @@ def _where(ledger: Ledger, test: str, *values: Any) -> list[Alarm]:
 
 def get(ledger: Ledger, number: int) -> Alarm:
     if not (found := _where(ledger, "id = ?", min(number, 2**62))):
-        raise ServedError(f"there is no alarm {number}. `served alarms` lists them.")
+        raise NotFoundError(f"there is no alarm {number}. `served alarms` lists them.")
     return found[0]
 
 
@@ -63,8 +65,16 @@ def newest_and_firing(ledger: Ledger, limit: int | None) -> list[Alarm]:
     return _where(ledger, "state = 'firing' OR id IN (SELECT id FROM alarms ORDER BY id DESC LIMIT ?)", limit or -1)
 
 
-def seen_in(ledger: Ledger, run: int) -> list[Alarm]:
-    return _where(ledger, "id IN (SELECT alarm FROM requests CROSS JOIN sightings ON request = id WHERE run = ?)", run)
+_SEEN = "id IN (SELECT alarm FROM requests CROSS JOIN sightings ON request = id WHERE run = ? AND relies <= ?)"
+
+
+def raised_in(ledger: Ledger, run: int) -> list[Alarm]:
+    return _where(ledger, _SEEN, run, False)
+
+
+def bearing_on(ledger: Ledger, run: int) -> list[Alarm]:
+    """Also the accepted ones that set a reference which the run was held to."""
+    return _where(ledger, _SEEN, run, True)
 
 
 def add(ledger: Ledger, alarm: Alarm) -> int:
@@ -78,11 +88,31 @@ def update(ledger: Ledger, number: int, **fields: Any) -> None:
     )
 
 
-def sight(ledger: Ledger, alarm: int, request: int, run: int) -> None:
+def is_seen_in(ledger: Ledger, alarm: int, run: int) -> bool:
     sql = "SELECT 1 FROM requests CROSS JOIN sightings ON request = id WHERE run = ? AND alarm = ?"
-    if new_run := not ledger.value(sql, run, alarm):
-        ledger.insert("sightings", request=request, alarm=alarm)
-    ledger.run("UPDATE alarms SET runs = runs + ?, clean_since = NULL WHERE id = ?", new_run, alarm)
+    return bool(ledger.value(sql, run, alarm))
+
+
+def sight(ledger: Ledger, alarm: int, request: int, run: int, *, relies: bool = False) -> None:
+    if new_run := not is_seen_in(ledger, alarm, run):
+        ledger.insert("sightings", request=request, alarm=alarm, relies=relies)
+    ledger.run("UPDATE alarms SET runs = runs + ?, clean_since = NULL WHERE id = ?", new_run and not relies, alarm)
+
+
+def count_relying_runs(ledger: Ledger, alarm: int) -> None:
+    """From now on they are runs that raised it."""
+    count = ledger.run("UPDATE sightings SET relies = 0 WHERE alarm = ? AND relies", alarm).rowcount
+    ledger.run("UPDATE alarms SET runs = runs + ? WHERE id = ?", count, alarm)
+
+
+def mark_unchecked(ledger: Ledger, request: int, reason: str) -> None:
+    ledger.run("REPLACE INTO unchecked VALUES (?, ?)", request, reason)
+
+
+def first_unchecked(ledger: Ledger, run: int) -> tuple[int, str] | None:
+    sql = "SELECT request, reason FROM requests CROSS JOIN unchecked ON request = id WHERE run = ?"
+    row = ledger.row(sql, run)
+    return (row[0], row[1]) if row else None
 
 
 def is_heard_from_after(ledger: Ledger, alarm: int, request: int) -> bool:

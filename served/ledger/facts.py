@@ -114,3 +114,8 @@ def launch_before(ledger: Ledger, model: str, seq: int) -> Launch | None:
         "ORDER BY subject DESC LIMIT 1"
     )
     return find(ledger, Launch, ledger.value(sql, seq, model))
+
+
+def decisions(ledger: Ledger) -> list[Decision]:
+    rows = ledger.run("SELECT subject, data FROM facts WHERE type = 'decision' ORDER BY subject")
+    return [decode(Decision, *row) for row in rows]

@@ -4,6 +4,7 @@ import msgspec
 
 from served.ledger.store import Ledger
 from served.prompt.client import Identity
+from served.records import Json
 
 
 class RequestFingerprint(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
@@ -13,6 +14,8 @@ class RequestFingerprint(msgspec.Struct, kw_only=True, frozen=True, omit_default
     last_call: str | None = None
     system: str | None = None
     task: str | None = None  # its own, or the one that a compaction quotes
+    tools: str | None = None  # a digest of their names, which tells one kind of sub-agent from another
+    settings: Json | None = None  # None where they are not known
 
 
 def save(ledger: Ledger, request: int, fingerprint: RequestFingerprint) -> None:

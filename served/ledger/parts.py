@@ -47,17 +47,18 @@ def of(ledger: Ledger, request: int) -> list[Part]:
     return load(ledger, ids_of(ledger, request))
 
 
-def forget_keys(ledger: Ledger) -> None:
-    """Pruned requests still need their parts, but nothing that has its text may reuse one."""
-    ledger.run("UPDATE parts SET identity = randomblob(16)")
+def last_id(ledger: Ledger) -> int:
+    return int(ledger.value("SELECT max(id) FROM parts") or 0)
 
 
-def drop_unused(ledger: Ledger) -> None:
-    unused = set(ledger.column("SELECT id FROM parts"))
+def drop_unused(ledger: Ledger, through_id: int) -> None:
+    """Of those that can no longer be found by their keys."""
+    unused = set(ledger.column("SELECT id FROM parts WHERE id <= ?", through_id))
     for (packed,) in ledger.run("SELECT parts FROM readings WHERE parts IS NOT NULL"):
         unused.difference_update(bodies.unpack(packed))
-    with ledger.transaction():
-        ledger.db.executemany("DELETE FROM parts WHERE id = ?", zip(unused))
+    while batch := [unused.pop() for _ in range(min(2000, len(unused)))]:
+        with ledger.transaction():
+            ledger.db.executemany("DELETE FROM parts WHERE id = ?", zip(batch))
 
 
 def token_count(ledger: Ledger, key: bytes) -> int | None:

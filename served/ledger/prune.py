@@ -1,37 +1,64 @@
 """Drops the text of old requests. Their facts, counts and parts stay."""
 
-from served.ledger import bodies, facts
+import json
+
+from served.ledger import bodies, facts, outbox, parts
 from served.ledger.store import Ledger
-from served.records import Decision
+from served.records import Decision, iso_time
 
-_BATCH = 2000  # per transaction, so that the daemon's own writes never wait long
+_BATCH = 500  # per transaction, so that the daemon's own writes never wait long
+_FIRING = "FROM alarms WHERE state = 'firing' AND rule IN ('jump', 'outside')"
 
-# These are compared with later runs, and must be split again whenever the splitters change.
-_STILL_NEEDED = """
-    SELECT request FROM refs UNION SELECT sibling FROM refs WHERE sibling IS NOT NULL
-    UNION SELECT request FROM alarms WHERE state = 'firing' UNION SELECT latest FROM alarms WHERE state = 'firing'
-"""
+
+def _still_needed(ledger: Ledger) -> list[int]:
+    """The preambles that later runs are compared with. A task with no files of its own has nothing to compare."""
+    needed = set(
+        ledger.column(
+            "SELECT request FROM refs WHERE scope = '' UNION SELECT sibling FROM refs WHERE sibling IS NOT NULL "
+            f"UNION SELECT request {_FIRING} UNION SELECT latest {_FIRING}"
+        )
+    )
+    for request in ledger.column("SELECT request FROM refs WHERE scope LIKE 'task %' OR scope LIKE 'files %'"):
+        if any(part.origin == "project" for part in parts.of(ledger, request)):
+            needed.add(request)
+    return sorted(needed)
+
+
+def covers(prune: Decision, request: int, time: float) -> bool:
+    details = prune.details
+    return bool(time < details["before"] and request <= details["through"] and request not in details["kept"])
 
 
 def prune(ledger: Ledger, before: float, now: float) -> int:
-    """Returns the number of requests whose text was dropped."""
+    """Returns the number of requests whose text was dropped. Those that the rules have not judged yet keep theirs."""
     ledger.run("PRAGMA secure_delete = ON")
+    unjudged = "SELECT subject FROM facts WHERE +type = 'ending' AND seq > ? UNION SELECT request FROM in_flight"
+    kept = sorted({*_still_needed(ledger), *ledger.column(unjudged, ledger.cursor_at("watch"))})
     requests = ledger.column(
         "SELECT id FROM requests JOIN bodies ON bodies.request = id JOIN readings ON readings.request = id "
-        f"WHERE time < ? AND parts IS NOT NULL AND id NOT IN ({_STILL_NEEDED})",
+        "WHERE time < ? AND parts IS NOT NULL AND id NOT IN (SELECT value FROM json_each(?))",
         before,
+        json.dumps(kept),
     )
     if requests:
         with ledger.transaction():
-            details = {"before": before, "through": max(requests), "kept": ledger.column(_STILL_NEEDED)}
+            details = {"before": before, "through": max(requests), "kept": kept}
             facts.append(ledger, Decision(time=now, action="prune", details=details))
+            outbox.add(
+                ledger, 0, "pruned", f"Pruned the text from before {iso_time(before)}. Requests: {len(requests):,}."
+            )
     for start in range(0, len(requests), _BATCH):
         with ledger.transaction():
             ledger.db.executemany("DELETE FROM bodies WHERE request = ?", zip(requests[start : start + _BATCH]))
     _sweep(ledger)
-    while ledger.value("PRAGMA freelist_count"):
-        ledger.db.executescript(f"PRAGMA incremental_vacuum({_BATCH});")
-    ledger.run("PRAGMA wal_checkpoint(TRUNCATE)")
+    for _ in range(0, ledger.value("PRAGMA freelist_count"), _BATCH):
+        with ledger.transaction():
+            for _ in range(_BATCH):  # Python takes one step of this statement, which frees one page
+                ledger.run("PRAGMA incremental_vacuum(1)").fetchall()
+    # Emptying the write-ahead log holds the write lock while it waits for readers, so it must not wait.
+    ledger.run("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+    ledger.run("PRAGMA busy_timeout = 0")
+    ledger.run("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
     return len(requests)
 
 

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 class Recorder:
     def __init__(self, state_dir: Path) -> None:
-        self._ledger = Ledger(state_dir, create=True, busy_seconds=5)
+        self._ledger = Ledger(state_dir, create=True, busy_seconds=5, urgent=True)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="recorder")
         self._unwritten: dict[int, Ending] = {}
         self._failed_at = 0.0
@@ -68,7 +68,7 @@ class Recorder:
             log.info("Ledger head: %s", await self.head())
         finally:
             self._thread.shutdown()
-            self._ledger.db.close()
+            self._ledger.close()
 
     def _submit(self, action: Callable[[], T], *, durable: bool) -> asyncio.Future[T]:
         return asyncio.wrap_future(self._thread.submit(self._write, action, durable=durable))

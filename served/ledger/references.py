@@ -25,11 +25,12 @@ class Scope(NamedTuple):
     task       the project's files, for one `task` tag
     files      the project's files of untagged runs, for one set of names
     condition  the model's condition
+    settings   the client's settings: the main agent's, or those of one kind of sub-agent
     opening    a run's first request, by itself
     run        any request of a run
     """
 
-    kind: Literal["shared", "task", "files", "condition", "opening", "run"]
+    kind: Literal["shared", "task", "files", "condition", "settings", "opening", "run"]
     name: str = ""
 
     @property
@@ -52,6 +53,7 @@ class Reference(Struct, kw_only=True, frozen=True):
     latest: int  # the last request that was held to it
     sibling: int | None = None  # a reference on another model, which supplies the names of files, skills and servers
     outside: tuple[str, ...] = ()  # what the series has carried from outside the project since its first run
+    accepted: int | None = None  # the alarm whose acceptance moved it here
 
 
 class Step(Struct, frozen=True):
@@ -75,6 +77,7 @@ def _where(ledger: Ledger, test: str, *values: Any) -> list[Reference]:
             latest=row["latest"],
             sibling=row["sibling"],
             outside=tuple(json.loads(row["outside"])),
+            accepted=row["accepted"],
         )
         for row in ledger.run(f"SELECT * FROM refs WHERE {test}", *values)
     ]
@@ -98,8 +101,10 @@ def all_shared(ledger: Ledger) -> list[Reference]:
 
 
 def save(ledger: Ledger, reference: Reference) -> None:
-    values = (reference.request, reference.sibling, reference.latest, json.dumps(reference.outside))
-    ledger.run("REPLACE INTO refs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *reference.series, reference.scope.stored, *values)
+    values = (reference.request, reference.sibling, reference.latest, json.dumps(reference.outside), reference.accepted)
+    ledger.run(
+        "REPLACE INTO refs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *reference.series, reference.scope.stored, *values
+    )
 
 
 def add_step(ledger: Ledger, step: Step) -> None:

@@ -88,8 +88,14 @@ def newest_first(ledger: Ledger, run: int) -> Iterator[Request]:
     return map(_request, ledger.run("SELECT * FROM requests WHERE run = ? ORDER BY time DESC, id DESC", run))
 
 
-def sides_of(ledger: Ledger, run: int) -> list[Request]:
-    return list(map(_request, ledger.run("SELECT * FROM requests WHERE run = ? AND +kind = 'side'", run)))
+def of_kinds(ledger: Ledger, run: int, kinds: tuple[str, ...]) -> Iterator[Record]:
+    """The oldest first."""
+    sql = f"{_RECORDS} WHERE run = ? AND +kind IN ({', '.join('?' * len(kinds))}) ORDER BY time, id"
+    return map(_record, ledger.run(sql, run, *kinds))
+
+
+def make_sides(ledger: Ledger, run: int) -> None:
+    ledger.run("UPDATE requests SET kind = 'side', opens = 0 WHERE run = ?", run)
 
 
 def first_of(ledger: Ledger, run: int) -> Request:

@@ -1,11 +1,12 @@
 """Opens the ledger, migrates it, and runs transactions."""
 
+import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from served import paths
 from served.errors import LedgerError, ServedError
@@ -38,7 +39,12 @@ def explained(state_dir: Path) -> Iterator[None]:
 class Ledger:
     """One connection. Use it from one thread at a time."""
 
-    def __init__(self, state_dir: Path, *, create: bool = False, busy_seconds: float = 30) -> None:
+    def __init__(
+        self, state_dir: Path, *, create: bool = False, busy_seconds: float = 30, urgent: bool = False
+    ) -> None:
+        """While an `urgent` connection waits to write, no other starts a write."""
+        self._urgent = urgent
+        self._queue: IO[bytes] | None = None
         self.state_dir, self.path = state_dir, state_dir / FILE_NAME
         self.conditions: dict[int, Condition] = {}  # by launch, each decoded once
         try:
@@ -63,10 +69,15 @@ class Ledger:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.db.close()
+        self.close()
         if isinstance(error, sqlite3.Error):
             with explained(self.state_dir):
                 raise error
+
+    def close(self) -> None:
+        self.db.close()
+        if self._queue:
+            self._queue.close()
 
     def _prepare(self, create: bool) -> None:
         self.db.row_factory = sqlite3.Row
@@ -78,11 +89,16 @@ class Ledger:
             )
         if version == 0 and not create:
             raise LedgerError(f"{self.path} is empty or is no ledger. If it was one, restore it from a backup.")
+        if version < len(MIGRATIONS):
+            with paths.maintenance(self.state_dir):  # another process may be doing the same
+                self._migrate(self.value("PRAGMA user_version"))
+        self.db.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;")
+
+    def _migrate(self, version: int) -> None:
         if version == 0:
             self.db.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             self.db.executescript(f"BEGIN IMMEDIATE; {migration.read_text()}; PRAGMA user_version = {number}; COMMIT;")
-        self.db.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;")
 
     def check_in_place(self) -> None:
         """SQLite goes on writing to a deleted file, and all of it would be lost."""
@@ -103,13 +119,24 @@ class Ledger:
     @contextmanager
     def transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:
         with explained(self.state_dir):
-            self.db.execute(f"BEGIN {mode}")
+            self._begin_writing() if mode == "IMMEDIATE" else self.db.execute(f"BEGIN {mode}")
             try:
                 yield
                 self.db.execute("COMMIT")
             finally:
                 if self.db.in_transaction:
                     self.db.execute("ROLLBACK")
+
+    def _begin_writing(self) -> None:
+        """SQLite has a waiting writer poll for the lock, so back-to-back transactions could keep it out for seconds."""
+        self._queue = self._queue or paths.lock_file(self.state_dir / "writers.lock")
+        fcntl.flock(self._queue, fcntl.LOCK_EX if self._urgent else fcntl.LOCK_SH)
+        try:
+            if not self._urgent:
+                fcntl.flock(self._queue, fcntl.LOCK_UN)
+            self.db.execute("BEGIN IMMEDIATE")
+        finally:
+            fcntl.flock(self._queue, fcntl.LOCK_UN)
 
     def run(self, sql: str, *values: Any) -> sqlite3.Cursor:
         return self.db.execute(sql, values)

@@ -7,10 +7,9 @@ import msgspec
 
 from served.errors import DamagedRecordError
 from served.ledger import bodies, facts
+from served.ledger.prune import covers
 from served.ledger.store import Ledger
 from served.records import Arrival, Decision
-
-Prune = tuple[float, int, set[int]]  # before when, through which request, and which were kept
 
 
 def first_problem(ledger: Ledger, known_heads: Iterable[tuple[int, str]] = ()) -> str | None:
@@ -48,30 +47,27 @@ def _chain_problem(ledger: Ledger, heads: dict[int, set[str]]) -> str | None:
     return None
 
 
-def _prunes(ledger: Ledger) -> list[Prune]:
+def _prunes(ledger: Ledger) -> list[Decision]:
     found = []
     for data in ledger.column("SELECT CAST(data AS BLOB) FROM facts WHERE type = 'decision'"):
         try:
-            decision = msgspec.json.decode(data, type=Decision)
-            if decision.action == "prune":
-                found.append(
-                    (float(decision.details["before"]), int(decision.details["through"]), set(decision.details["kept"]))
-                )
+            if (decision := msgspec.json.decode(data, type=Decision)).action == "prune":
+                decision.details["kept"] = set(decision.details["kept"])
+                covers(decision, 0, 0)
+                found.append(decision)
         except (msgspec.DecodeError, KeyError, TypeError, ValueError):
             continue  # the walk along the chain names it
     return found
 
 
-def _body_problem(ledger: Ledger, request: int, arrival: Arrival, prunes: list[Prune]) -> str | None:
+def _body_problem(ledger: Ledger, request: int, arrival: Arrival, prunes: list[Decision]) -> str | None:
     try:
         body = bodies.load(ledger, request)
     except DamagedRecordError:
         return "its body is damaged."
     if body is not None:
         return None if hashlib.sha256(body).hexdigest() == arrival.body_sha256 else "its body was edited."
-    pruned = any(
-        arrival.time < before and request <= through and request not in kept for before, through, kept in prunes
-    )
+    pruned = any(covers(prune, request, arrival.time) for prune in prunes)
     return None if pruned or arrival.body_sha256 is None else "its body was removed, and not by `served prune`."
 
 

@@ -10,25 +10,29 @@ import aiohttp
 from served.ledger import outbox
 from served.ledger.outbox import Notification
 from served.ledger.store import Ledger
-from served.records import Json
+from served.records import Json, iso_time
 from served.reports.alarms import AlarmView, alarm_numbered
 
 log = logging.getLogger(__name__)
 _NEVER = "0001-01-01T00:00:00Z"
 
 
-def payload(alarm: AlarmView, state: str, base_url: str) -> Json:
+def payload(notification: Notification, alarm: AlarmView, base_url: str) -> Json:
     """Version 4 of Alertmanager's webhook, so that whatever receives that can receive this."""
     labels = {"alertname": "ServedAlarm"} | {
         key: value for key in ("rule", "client", "model", "profile") if (value := getattr(alarm, key))
     }
     annotations = {"summary": alarm.explanation.partition("\n")[0], "description": alarm.explanation}
+    if notification.note:
+        annotations |= {"decision": notification.event, "summary": f"{notification.note} {annotations['summary']}"}
+    fires = notification.event == "firing" or (notification.event == "withdrawn" and alarm.state == "firing")
+    state = "firing" if fires else "resolved"
     alert = {
         "status": state,
         "labels": labels,
         "annotations": annotations,
         "startsAt": alarm.time,
-        "endsAt": alarm.ended if state == "resolved" else _NEVER,
+        "endsAt": _NEVER if fires else alarm.ended or iso_time(time.time()),
         "generatorURL": f"{base_url}/alarms/{alarm.id}",
         "fingerprint": alarm.cause,
     }
@@ -46,6 +50,15 @@ def payload(alarm: AlarmView, state: str, base_url: str) -> Json:
     }
 
 
+def _log(notification: Notification, alarm: AlarmView | None) -> None:
+    if not alarm or notification.note:
+        log.info("%s", notification.note)
+    elif notification.event == "firing":
+        log.warning("Alarm %d (%s): %s", alarm.id, alarm.rule, alarm.explanation)
+    else:
+        log.info("Alarm %d (%s) is resolved.", alarm.id, alarm.rule)
+
+
 class Notifier:
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
@@ -55,21 +68,20 @@ class Notifier:
 
     async def deliver(self, webhook: str | None, base_url: str) -> None:
         pending = await asyncio.to_thread(self._pending)
-        self.undelivered = 0
+        self.undelivered, is_stuck = sum(each.channel == "webhook" for each, _ in pending) if webhook else 0, False
         for notification, alarm in pending:
-            number, channel, state = notification.id, notification.channel, notification.event
-            if number in self._delivered:
+            if notification.id in self._delivered:
                 pass
-            elif channel == "log" and state == "firing":
-                log.warning("Alarm %d (%s): %s", alarm.id, alarm.rule, alarm.explanation)
-            elif channel == "log":
-                log.info("Alarm %d (%s) is %s.", alarm.id, alarm.rule, alarm.state)
-            elif webhook and (self.undelivered or not await self._post(webhook, payload(alarm, state, base_url))):
-                self.undelivered += 1  # and so are the later ones, to keep their order
-                continue
-            self._delivered.add(number)
-            await asyncio.to_thread(self._strike, number)
-            self._delivered.remove(number)
+            elif notification.channel == "log" or not alarm:
+                _log(notification, alarm)
+            elif webhook:
+                # The later ones wait too, to keep their order.
+                if is_stuck := is_stuck or not await self._post(webhook, payload(notification, alarm, base_url)):
+                    continue
+                self.undelivered -= 1
+            self._delivered.add(notification.id)
+            await asyncio.to_thread(self._strike, notification.id)
+            self._delivered.remove(notification.id)
 
     async def _post(self, webhook: str, body: Json) -> bool:
         if time.monotonic() < self._retry_at:
@@ -88,10 +100,12 @@ class Notifier:
             log.warning("The webhook did not take a notification (%s). Trying again in %d s.", problem, wait)
         return problem is None
 
-    def _pending(self) -> list[tuple[Notification, AlarmView]]:
+    def _pending(self) -> list[tuple[Notification, AlarmView | None]]:
         with Ledger(self._state_dir) as ledger:
-            return [(each, alarm_numbered(ledger, each.alarm)) for each in outbox.pending(ledger)]
+            return [
+                (each, alarm_numbered(ledger, each.alarm) if each.alarm else None) for each in outbox.pending(ledger)
+            ]
 
     def _strike(self, number: int) -> None:
-        with Ledger(self._state_dir, busy_seconds=5) as ledger:
+        with Ledger(self._state_dir, busy_seconds=5) as ledger, ledger.transaction():
             outbox.remove(ledger, number)

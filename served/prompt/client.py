@@ -57,6 +57,14 @@ class Client:
         """The sections of one block of a system or user message, or None where the user wrote it."""
         return [Section("base", "system prompt", text)] if role == "system" else None
 
+    def split_result(self, text: str) -> list[Section] | None:
+        """The sections of a tool's result to which the client has attached a file. The rest has the kind `history`."""
+        return None
+
+    def output_reserve(self, output_limit: int | None, context: int) -> int:
+        """The part of the context that it keeps free. One that does not know the context asks for far too much."""
+        return min(output_limit or 0, context // 4)
+
     def server_of(self, tool: str) -> str | None:
         return tool.split("__")[1] if tool.startswith("mcp__") else None
 

@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -13,6 +14,7 @@ from served.records import Part
 
 MAX_COMPARED_LINES = 1000  # past this both texts are shown whole, since matching lines is worse than quadratic
 _CONTEXT = 2
+_WORD, _PHRASE_WORDS = re.compile(r"\w+|\S"), 4
 
 
 class Item(NamedTuple):
@@ -24,6 +26,7 @@ class Item(NamedTuple):
     tokens: int
     digest: str
     server: str | None
+    estimated: bool
 
 
 Items = dict[tuple[str, str], Item]
@@ -54,6 +57,7 @@ def items_of(parts: Iterable[Part]) -> Items:
             sum(part.tokens for part in same),
             digest(*(part.stable_digest or part.digest for part in same)),
             same[0].server,
+            any(part.estimated for part in same),
         )
         for key, same in grouped.items()
     }
@@ -71,6 +75,18 @@ def changes_between(old: Items, new: Items) -> list[Change]:
         how: Literal["added", "removed", "changed"] = "changed" if before and after else "added" if after else "removed"
         changes.append(Change(how, item.kind, item.key, item.name, tokens, item.digest, item.server))
     return changes
+
+
+def new_share(text: str, other: str) -> float:
+    """The share of a text's characters that lie in no phrase which the other has too. Moved text is not new."""
+    words, others = _WORD.findall(text), _WORD.findall(other)
+    known = set(zip(*(others[n:] for n in range(_PHRASE_WORDS)), strict=False))
+    new, covered_until = 0, 0
+    for index, word in enumerate(words):
+        if tuple(words[index : index + _PHRASE_WORDS]) in known:
+            covered_until = index + _PHRASE_WORDS
+        new += len(word) * (index >= covered_until)
+    return new / max(1, sum(map(len, words)))
 
 
 def text_diff(old: str, new: str) -> list[str]:

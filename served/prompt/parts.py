@@ -10,9 +10,10 @@ from served.prompt.client import Identity
 from served.prompt.sections import Section
 from served.records import Part
 
-PREAMBLE_KINDS = ("base", "instructions", "skill", "tool", "mcp", "environment", "reminder", "template")
+PREAMBLE_KINDS = ("base", "instructions", "skill", "tool", "mcp", "environment", "reminder", "example", "template")
 
 _DOT_DIRECTORY = r"/\.(?:claude|codex|agents|pi|config|opencode)/"
+_IN_HOME = re.compile(rf"~|(?:/root|/(?:home|Users)/[^/]+){_DOT_DIRECTORY}")
 _ANY_PATH = re.compile(r"(?<![\w./:<-])/[\w.@-]+/[\w./@-]+")
 _CHANGING = re.compile(
     rf"(?<![\w./-])/[\w./ -]{{0,300}}?(?={_DOT_DIRECTORY})"  # a home
@@ -38,11 +39,6 @@ def preamble_tokens(parts: Iterable[Part]) -> int:
     return sum(part.tokens for part in parts if is_preamble(part.kind))
 
 
-def output_reserve(output_limit: int | None, context: int) -> int:
-    """Clients that do not know the context ask for far more output than a turn takes."""
-    return min(output_limit or 0, context // 4)
-
-
 def preamble_digest(parts: Iterable[Part]) -> str:
     """The same for two runs whose preambles differ only in date, directory, home and ids."""
     held = (part for part in parts if is_steady(part.kind))
@@ -54,23 +50,32 @@ def to_part(section: Section, identity: Identity, tokens: int, *, estimated: boo
     if not is_preamble(section.kind):
         return Part(section.kind, section.name, tokens, exact, estimated=estimated)
     key, origin = _place(section, identity)
-    text = section.text.replace(section.path, key) if section.path else section.text
+    stable = digest(stable_text(section, identity))
+    return Part(section.kind, section.name, tokens, exact, key, stable, section.server, section.path, origin, estimated)
+
+
+def stable_text(section: Section, identity: Identity) -> str:
+    """Free of dates, directories, homes and ids."""
+    text = section.text.replace(section.path, _place(section, identity)[0]) if section.path else section.text
     for directory in filter(None, (identity.directory, identity.project)):
         if len(directory) > 1:  # Claude Code also names a folder after the directory, with dashes
             text = text.replace(directory, ".").replace(re.sub(r"[^A-Za-z0-9]", "-", directory), "-")
     text = _CHANGING.sub("", text)
     if section.kind in ("base", "tool"):  # clients mention their own temporary and install directories
         text = _ANY_PATH.sub("", text)
-    stable = digest(text.strip())
-    return Part(section.kind, section.name, tokens, exact, key, stable, section.server, section.path, origin, estimated)
+    return text.strip()
+
+
+def is_inside(path: str, identity: Identity) -> bool:
+    """An agent that starts in a home does not make the home's settings a part of its project."""
+    project = identity.project or identity.directory
+    return bool(project and project != "/" and path.startswith(project.rstrip("/") + "/") and not _IN_HOME.match(path))
 
 
 def _place(section: Section, identity: Identity) -> tuple[str, Literal["project", "outside", "client"]]:
     if not (path := section.path):
         return section.name, "client"
-    project = identity.project or identity.directory
-    inside = bool(project and project != "/" and path.startswith(project.rstrip("/") + "/"))
-    inside &= not re.match(rf"(?:/root|/(?:home|Users)/[^/]+){_DOT_DIRECTORY}", path)  # the agent started in a home
+    project, inside = identity.project or identity.directory, is_inside(path, identity)
     if section.kind == "skill":
         name = section.name
     elif not inside and (dotted := re.search(_DOT_DIRECTORY, path)):
@@ -79,5 +84,5 @@ def _place(section: Section, identity: Identity) -> tuple[str, Literal["project"
         name = posixpath.relpath(path, project)
     else:
         name = path
-    # With no project directory to go by, the origin is not known.
-    return name, "project" if inside else "outside" if project or path.startswith("~") else "client"
+    # With no project directory to go by, only a home is known to be outside it.
+    return name, "project" if inside else "outside" if project or _IN_HOME.match(path) else "client"

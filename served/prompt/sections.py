@@ -56,3 +56,15 @@ XML_SKILL = Mark(
     re.compile(r"^ *<skill>\s{0,40}<name>(?P<name>[^<\n]{1,200})</name>(?s:(?!<skill>).)*?</skill>", re.MULTILINE),
     _listed_skill,
 )
+
+
+def attached_files(text: str, file_mark: Mark) -> list[Section] | None:
+    """For a tool's result that ends with instruction files in a `<system-reminder>`."""
+    start = text.find("<system-reminder>\n")
+    if start < 0 or not text.rstrip().endswith("</system-reminder>") or not file_mark.pattern.search(text, start):
+        return None
+    rest = Section("history", "")
+    return [rest._replace(text=text[:start]), *carve(text[start:], rest, [file_mark, _REMINDER_END])]
+
+
+_REMINDER_END = mark(r"^</system-reminder>", "history")

@@ -26,12 +26,15 @@ def _spaced(compact: bytes) -> str:
     return json.dumps(json.loads(compact), ensure_ascii=False)
 
 
-def split(client: Client, conversation: Conversation, template_omits: tuple[str, ...] = ()) -> list[Section]:
+def split(
+    client: Client, conversation: Conversation, template_omits: tuple[str, ...] = (), *, is_first: bool = False
+) -> list[Section]:
+    """In a run's first request, any turns before the task are examples and not history."""
     sections = []
     for tool in conversation.tools:
         schema, server = _spaced(msgspec.json.encode(tool.as_chat())), client.server_of(tool.name)
         sections.append(Section("tool", tool.name, schema, server=server, shown="tools" not in template_omits))
-    messages, head = conversation.messages, conversation.head_length
+    messages, head = conversation.messages, len(conversation.messages) if is_first else conversation.head_length
     last_prompting = max((n for n, message in enumerate(messages) if message.role in ("user", "system")), default=0)
     written: dict[int, list[int]] = {}  # for each head message, the sections that no splitter claimed
     for index, message in enumerate(messages):
@@ -40,6 +43,8 @@ def split(client: Client, conversation: Conversation, template_omits: tuple[str,
             prompts = block.kind == "text" and message.role in ("system", "user")
             if prompts and (found := _split_block(client, message.role, block.text)) is not None:
                 sections += found if index < head else map(_mid_run, found)
+            elif block.kind == "result" and (found := client.split_result(block.text)):
+                sections += (part._replace(name=part.name or name) for part in found)
             elif block.kind == "media":
                 sections.append(Section("media", name, block.text, shown=False))  # counted with the template
             elif prompts and index < head:
@@ -48,7 +53,8 @@ def split(client: Client, conversation: Conversation, template_omits: tuple[str,
             else:
                 which = "past_reasoning" if index < last_prompting else "reasoning"
                 shown = block.kind != "reasoning" or which not in template_omits
-                sections.append(Section("history", name, block.text, shown=shown))
+                label = Section("example", "replies") if is_first else Section("history", name)
+                sections.append(label._replace(text=block.text, shown=shown))
     for position in written[max(written)] if written else ():
         sections[position] = sections[position]._replace(kind="task", name="task")
     return sections

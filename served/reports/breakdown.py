@@ -12,6 +12,7 @@ _ORDER = (
     "mcp",
     "environment",
     "reminder",
+    "example",
     "task",
     "history",
     "media",

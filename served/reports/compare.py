@@ -1,20 +1,17 @@
 """Whether two sets of results can be compared."""
 
-import itertools
-import json
-from collections import defaultdict
-
 from msgspec import Struct
 
-from served.errors import ServedError
-from served.ledger import fingerprints, parts, requests
+from served import variables
+from served.errors import NotFoundError
+from served.ledger import requests, runs
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
-from served.prompt.parts import preamble_digest
-from served.records import Condition
-from served.reports.manifest import manifest
+from served.records import Json
+from served.reports.variables import RunVariables, run_variables
+from served.variables import canonical
 
-Sides = tuple[defaultdict[str, list[str]], defaultdict[str, list[str]]]  # for A and B, the runs with each value
+Side = dict[str, list[Json]]  # by run, the values that one variable took
 
 
 class Value(Struct):
@@ -29,112 +26,114 @@ class Difference(Struct):
     b: list[Value]
 
 
+class Gap(Struct):
+    run: str
+    reason: str
+
+
 class Comparison(Struct):
     a_runs: int
     b_runs: int
     differences: list[Difference]
+    not_checked: list[Gap]  # runs whose variables are not all known
+    unseen: list[str]  # variables behind an upstream, of which only the address and the model's name are compared
     comparable: bool
 
-
-def _condition_variables(condition: Condition, model: str | None) -> dict[str, str]:
-    """Settings that move together are one variable, so that one change is not counted as several."""
-
-    def joined(*values: object) -> str:
-        return " ".join(str(value) for value in values if value not in (None, "")) or "unknown"
-
-    extra = (f"{file.role} {file.sha256[:12]}" for file in condition.weights if file.role in ("projector", "adapter"))
-    drafts = (file.sha256[:12] for file in condition.weights if file.role == "draft")
-    return {
-        "weights": joined(
-            (condition.weights_sha256 or "")[:12],
-            condition.upstream,
-            None if condition.weights_sha256 else model,
-            *extra,
-        ),
-        "template": joined((condition.template_sha256 or "")[:12]),
-        "engine": joined(condition.engine_build, (condition.engine_config_sha256 or "")[:12]),
-        "engine_args": " ".join(condition.engine_args) or "none",
-        "device": joined(
-            condition.device,
-            *condition.gpus,
-            condition.driver,
-            condition.gpu_layers and f"{condition.gpu_layers} layers",
-        ),
-        "context": joined(condition.context),
-        "slots": joined(condition.slots),
-        "kv_type": joined(condition.kv_type),
-        "mtp": joined(
-            {True: "on", False: "off", None: None}[condition.mtp],
-            condition.speculation,
-            condition.draft_tokens,
-            *drafts,
-        ),
-        "warm_start": joined(condition.warm_start),
-    }
-
-
-def _observe(ledger: Ledger, run: int) -> tuple[str, list[tuple[str, str]], tuple[str, str] | None]:
-    """A run's name, every value that each variable took in it, and its task with the digest of its project files."""
-    found, opening = manifest(ledger, run), requests.first_of(ledger, run).id
-    values = [("client", " ".join(filter(None, (found.client, found.client_version))))]
-    conditions = [found.condition or Condition(), *found.other_conditions]
-    for condition in conditions if found.condition or found.source == "import" else ():
-        values += _condition_variables(condition, found.models_asked[0]).items()
-        values.append(("sampler", json.dumps((condition.sampler or {}) | found.sampler_overrides, sort_keys=True)))
-    if not found.preamble_digest:
-        return found.run, values + [("preamble", "unknown")] * (found.source == "import"), None
-    first, fingerprint = parts.of(ledger, opening), fingerprints.get(ledger, opening)
-    values.append(("preamble", preamble_digest(part for part in first if part.origin != "project")[:12]))
-    values.append(("output limit", str(found.output_limit or "none")))
-    task = found.tags.get("task") or f"the task {(fingerprint.task or '')[:8]}"
-    return found.run, values, (task, preamble_digest(part for part in first if part.origin == "project")[:12])
+    @property
+    def is_confounded(self) -> bool:
+        return len(self.differences) > 1 or any(difference.within for difference in self.differences)
 
 
 def compare(ledger: Ledger, selections: list[Selection]) -> Comparison:
-    seen: defaultdict[str, Sides] = defaultdict(_sides)
-    by_task: defaultdict[str, Sides] = defaultdict(_sides)
-    names: tuple[list[str], list[str]] = ([], [])
-    for side, selection in enumerate(selections):
-        if not (runs := selection.runs(ledger)):
-            raise ServedError(f"no run matches selection {'AB'[side]}, so nothing was compared.")
-        for name, values, project in (_observe(ledger, run) for run in runs):
-            names[side].append(name)
-            for variable, value in dict.fromkeys(values):
-                seen[variable][side][value].append(name)
-            if project:
-                by_task[project[0]][side][" ".join(project)].append(name)
-    for sides, side in itertools.product(seen.values(), (0, 1)):
-        if not sides[side]:  # what none of a set's runs shows cannot be taken for equal
-            sides[side]["unknown"] = names[side]
-    differences = list(filter(None, itertools.starmap(_difference, seen.items())))
-    # Tasks are meant to differ, and one task's files are not. However many tasks that is, it is one variable.
-    if edited := list(filter(None, (_difference("project files", sides) for sides in by_task.values()))):
-        within = sorted({side for one in edited for side in one.within})
-        a, b = [value for one in edited for value in one.a], [value for one in edited for value in one.b]
-        differences.append(Difference("project files", within, a, b))
-    comparable = len(differences) <= 1 and not any(difference.within for difference in differences)
-    return Comparison(len(names[0]), len(names[1]), differences, comparable)
-
-
-def _sides() -> Sides:
-    return defaultdict(list), defaultdict(list)
-
-
-def _difference(variable: str, sides: Sides) -> Difference | None:
-    if len(taken := sides[0].keys() | sides[1].keys()) <= 1:
-        return None
-    label = _sampler_labels(taken) if variable == "sampler" else {value: value for value in taken}
-    a, b = ([Value(label[value], runs) for value, runs in side.items()] for side in sides)
-    return Difference(variable, [n for n, side in zip("AB", sides, strict=True) if len(side) > 1], a, b)
-
-
-def _sampler_labels(encoded: set[str]) -> dict[str, str]:
-    """Only the keys in which the samplers differ."""
-    samplers = {text: json.loads(text) for text in encoded - {"unknown"}}
-    keys = sorted(
-        {key for one in samplers.values() for key in one if any(one[key] != o.get(key) for o in samplers.values())}
+    sides: list[dict[str, RunVariables]] = []
+    for letter, selection in zip("AB", selections, strict=True):
+        if not (chosen := selection.runs(ledger)):
+            raise NotFoundError(f"no run matches selection {letter}, so nothing was compared.")
+        sides.append(
+            {runs.name_of(ledger, run): run_variables(ledger, requests.records_of(ledger, run)) for run in chosen}
+        )
+    everything = sides[0] | sides[1]
+    found = Comparison(
+        a_runs=len(sides[0]),
+        b_runs=len(sides[1]),
+        differences=[*_of_main_agents(sides), *_of_project_files(sides), *_of_subagents(sides)],
+        not_checked=[Gap(name, run.missing) for name, run in everything.items() if run.missing],
+        unseen=sorted({name for run in everything.values() for name in run.unseen}),
+        comparable=False,
     )
-    return {"unknown": "unknown"} | {
-        text: ", ".join(f"{key} {one[key]}" for key in keys if key in one) or "defaults"
-        for text, one in samplers.items()
-    }
+    found.comparable = not found.is_confounded and not found.not_checked
+    return found
+
+
+def _of_main_agents(sides: list[dict[str, RunVariables]]) -> list[Difference]:
+    names = dict.fromkeys(name for side in sides for run in side.values() for name in run.main)
+    differences = []
+    for name in (name for name in names if name != "project files"):
+        # A run that shows everything and lacks a variable did not set it. Of the others nothing can be said.
+        taken = [
+            {label: run.main.get(name, [{}]) for label, run in side.items() if name in run.main or not run.missing}
+            or {label: [{name: "unknown"}] for label in side}
+            for side in sides
+        ]
+        differences += _difference(name, taken)
+    return differences
+
+
+def _of_project_files(sides: list[dict[str, RunVariables]]) -> list[Difference]:
+    """Tasks are meant to differ, and one task's files are not."""
+    by_task: dict[str, list[Side]] = {}
+    for index, side in enumerate(sides):
+        for label, run in side.items():
+            if run.task:
+                by_task.setdefault(run.task, [{}, {}])[index][label] = run.main["project files"]
+    return _merged(
+        [found for task, taken in by_task.items() for found in _difference("project files", taken, f"{task}: ")]
+    )
+
+
+def _of_subagents(sides: list[dict[str, RunVariables]]) -> list[Difference]:
+    """Each kind of sub-agent is compared with its own kind. Whether a run starts one is the model's doing."""
+    kinds_and_names = dict.fromkeys(
+        (kind, name)
+        for side in sides
+        for run in side.values()
+        for kind, taken in run.subagents.items()
+        for name in taken
+    )
+    differences = []
+    for kind, name in kinds_and_names:
+        taken = [
+            {label: run.subagents[kind].get(name, [{}]) for label, run in side.items() if kind in run.subagents}
+            or {label: [{}] for label in side}
+            for side in sides
+        ]
+        differences += _difference(f"sub-agents' {name}", taken, unset="as the main agent")
+    return _merged(differences)
+
+
+def _difference(name: str, taken: list[Side], prefix: str = "", unset: str = "unset") -> list[Difference]:
+    """None or one. A variable that varies in the same way during every run does not differ."""
+    if len({frozenset(map(canonical, values)) for side in taken for values in side.values()}) <= 1:
+        return []
+    facets = variables.differing(value for side in taken for values in side.values() for value in values)
+
+    def label(value: Json) -> str:
+        shown = {facet: variables.shown(value[facet]) for facet in value if facet in facets or facet == name}
+        return prefix + (", ".join(text if key == name else f"{key} {text}" for key, text in shown.items()) or unset)
+
+    grouped: list[dict[str, Value]] = [{}, {}]
+    for group, side in zip(grouped, taken, strict=True):
+        for run, values in side.items():
+            for value in values:
+                group.setdefault(canonical(value), Value(label(value), [])).runs.append(run)
+    within = [letter for letter, group in zip("AB", grouped, strict=True) if len(group) > 1]
+    return [Difference(name, within, list(grouped[0].values()), list(grouped[1].values()))]
+
+
+def _merged(differences: list[Difference]) -> list[Difference]:
+    """However many tasks or kinds of sub-agent a variable differs for, it is one variable."""
+    merged: dict[str, Difference] = {}
+    for one in differences:
+        into = merged.setdefault(one.variable, Difference(one.variable, [], [], []))
+        into.within, into.a, into.b = sorted({*into.within, *one.within}), into.a + one.a, into.b + one.b
+    return list(merged.values())

@@ -6,10 +6,16 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from served.ledger import facts, fingerprints, requests
+from served.alarms.verdict import Word
+from served.ledger import alarms, facts, fingerprints, parts, requests
+from served.ledger.prune import covers
+from served.ledger.requests import Record
 from served.ledger.store import Ledger
-from served.records import Condition, Json, Source
+from served.prompt.diff import key_of
+from served.records import MAIN_KINDS, Condition, Json, Source, iso_time
+from served.reports.alarms import AlarmView, alarm_view
 from served.reports.runs import run_view
+from served.reports.variables import Taken, run_variables
 
 T = TypeVar("T")
 
@@ -31,11 +37,29 @@ class Totals(Struct):
     outcomes: dict[str, int]
 
 
+class LaterPart(Struct):
+    request: int
+    kind: str
+    name: str
+    origin: str
+    tokens: int
+
+
+class DecisionView(Struct):
+    time: str
+    action: str
+    alarms: list[int]
+
+
 class Manifest(Struct, kw_only=True):
     run: str
     time: str
     source: Source
     tags: dict[str, str]
+    verdict: Word
+    verdict_reason: str
+    alarms: list[AlarmView]
+    decisions: list[DecisionView]
     client: str
     client_version: str | None
     model: str | None
@@ -48,22 +72,35 @@ class Manifest(Struct, kw_only=True):
     estimated: bool
     sampler_overrides: Json
     output_limit: int | None
+    settings: Json | None
+    variables: Taken
+    subagent_variables: list[Taken]
+    later_parts: list[LaterPart]
     repairs: list[str]
     totals: Totals
 
 
 def manifest(ledger: Ledger, run: int) -> Manifest:
-    records, summary = requests.records_of(ledger, run), run_view(ledger, run)
+    records, first = requests.records_of(ledger, run), requests.first_of(ledger, run).id
+    summary, taken, fingerprint = (
+        run_view(ledger, run, records),
+        run_variables(ledger, records),
+        fingerprints.get(ledger, first),
+    )
     own = [record for record in records if record.request.kind != "side"] or records
     conditions = _distinct(filter(None, (facts.condition_of(ledger, record.ending) for record in own)))
-    overrides = (record.arrival.sampler_overrides for record in own if record.request.kind != "compaction")
+    main = [record for record in records if record.request.kind in MAIN_KINDS] or own
     return Manifest(
         run=summary.id,
         time=summary.time,
         source=summary.source,
         tags=summary.tags,
+        verdict=summary.verdict,
+        verdict_reason=summary.verdict_reason,
+        alarms=[alarm_view(ledger, alarm) for alarm in alarms.raised_in(ledger, run)],
+        decisions=_decisions(ledger, records),
         client=summary.client,
-        client_version=fingerprints.get(ledger, requests.first_of(ledger, run).id).identity.version,
+        client_version=fingerprint.identity.version,
         model=summary.model,
         models_asked=_distinct(record.arrival.model_asked for record in own),
         condition=conditions[0] if conditions else None,
@@ -72,11 +109,42 @@ def manifest(ledger: Ledger, run: int) -> Manifest:
         preamble_tokens=summary.preamble_tokens,
         first_request_tokens=summary.first_request_tokens,
         estimated=summary.estimated,
-        sampler_overrides={key: value for sent in _distinct(overrides) for key, value in sent.items()},
-        output_limit=own[0].arrival.output_limit,
+        sampler_overrides={
+            key: value for record in reversed(main) for key, value in record.arrival.sampler_overrides.items()
+        },
+        output_limit=main[0].arrival.output_limit,
+        settings=fingerprint.settings,
+        variables=taken.main,
+        subagent_variables=list(taken.subagents.values()),
+        later_parts=_later_parts(ledger, records, first),
         repairs=sorted({repair.rpartition(": ")[2] for record in own for repair in record.arrival.repairs}),
         totals=msgspec.convert(summary, Totals, from_attributes=True),
     )
+
+
+def _decisions(ledger: Ledger, records: list[Record]) -> list[DecisionView]:
+    bearing = {alarm.id for alarm in alarms.bearing_on(ledger, records[0].request.run)}
+    return [
+        DecisionView(iso_time(decision.time), decision.action, decision.details.get("alarms", []))
+        for decision in facts.decisions(ledger)
+        if bearing.intersection(decision.details.get("alarms", ()))
+        or (decision.action == "prune" and any(covers(decision, r.request.id, r.arrival.time) for r in records))
+    ]
+
+
+def _later_parts(ledger: Ledger, records: list[Record], first: int) -> list[LaterPart]:
+    """The files, skills and tools that came or changed after the first request. A sub-agent's tools are its own."""
+    seen_ids = set(parts.ids_of(ledger, first))
+    known, later = {(key_of(part), part.stable_digest) for part in parts.of(ledger, first)}, []
+    for request in (record.request for record in records):
+        kinds = ("instructions", "skill", *(("tool", "mcp") if request.kind in MAIN_KINDS else ()))
+        new_ids = [number for number in parts.ids_of(ledger, request.id) if number not in seen_ids]
+        seen_ids.update(new_ids if request.kind in MAIN_KINDS else ())
+        for part in parts.load(ledger, new_ids):
+            if part.kind in kinds and (key_of(part), part.stable_digest) not in known:
+                known.add((key_of(part), part.stable_digest))
+                later.append(LaterPart(request.id, part.kind, part.name, part.origin, part.tokens))
+    return later
 
 
 def _distinct(values: Iterable[T]) -> list[T]:

@@ -1,6 +1,6 @@
 """Finds the request or run that a user has named."""
 
-from served.errors import ServedError
+from served.errors import NotFoundError, ServedError
 from served.ledger import requests, runs
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
@@ -29,7 +29,7 @@ def _resolve(ledger: Ledger, name: str, *, runs_first: bool) -> tuple[int, bool]
         return run, True
     if (runs_first or not request) and (uses := Selection(run=name.removeprefix("run:")).runs(ledger)):
         names = ", ".join(runs.name_of(ledger, use) for use in uses[-5:])
-        raise ServedError(f"{len(uses)} runs have the tag run={name}. Name one; the latest are {names}.")
+        raise NotFoundError(f"{len(uses)} runs have the tag run={name}. Name one; the latest are {names}.")
     if not request:
-        raise ServedError(f"there is no request or run {name!r}. `served runs` lists the runs.")
+        raise NotFoundError(f"there is no request or run {name!r}. `served runs` lists the runs.")
     return request, False

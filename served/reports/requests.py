@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from served.ledger import facts, requests, runs
+from served.ledger import facts, fingerprints, requests, runs
 from served.ledger.requests import Record
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
@@ -43,6 +43,7 @@ class RequestView(Struct, kw_only=True):
     sampler: Json | None
     sampler_overrides: Json | None
     output_limit: int | None
+    settings: Json | None
     stream: bool | None
     tool_calls: list[str]
     repairs: list[str]
@@ -84,6 +85,7 @@ def request_view(ledger: Ledger, record: Record) -> RequestView:
         sampler=condition.sampler | changes if condition.sampler and changes is not None else None,
         sampler_overrides=None if arrival.imported else arrival.sampler_overrides,
         output_limit=arrival.output_limit,
+        settings=fingerprints.get(ledger, request.id).settings,
         stream=None if arrival.imported else arrival.stream,
         tool_calls=[name for _, name in ending.calls],
         repairs=list(arrival.repairs),

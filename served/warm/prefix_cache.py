@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from served.engine.launcher import Engine
 from served.engine.process import EngineCallError
+from served.variables import snapshot_key
 from served.warm.forks import WORTHWHILE_BYTES, Forks, Origin, Primer
 from served.warm.prompt_key import CachedPrefix, PromptKey, shared_length
-from served.warm.snapshots import Snapshot, Snapshots, new_name, validity_key
+from served.warm.snapshots import Snapshot, Snapshots, new_name
 from served.wire.api import Primed
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ class PrefixCache:
     def _memory(self, engine: Engine) -> Memory:
         if engine not in self._memories:
             slots = [Slot() for _ in range(engine.plan.model.slots)]
-            self._memories[engine] = Memory(validity_key(engine.condition), slots)
+            self._memories[engine] = Memory(snapshot_key(engine.condition), slots)
         return self._memories[engine]
 
     def choose_slot(self, engine: Engine, free: list[int], prompt_key: PromptKey | None) -> int:

@@ -5,7 +5,6 @@ that it was made under, and a checksum that is compared before every use.
 """
 
 import contextlib
-import hashlib
 import logging
 import os
 import shutil
@@ -16,7 +15,6 @@ import msgspec
 import xxhash
 
 from served import paths
-from served.records import Condition
 from served.warm.prompt_key import CachedPrefix
 
 log = logging.getLogger(__name__)
@@ -35,13 +33,6 @@ class Snapshot(msgspec.Struct, frozen=True):
     size_bytes: int
     created: float
     checksum: str = ""
-
-
-def validity_key(condition: Condition) -> str:
-    """Everything but the sampler, which has no part in the state, and where the files lie."""
-    weights = [(file.role, file.sha256) for file in condition.weights]
-    rest = msgspec.structs.replace(condition, weights=(), tokenizer_path=None, sampler=None, sampler_sources=None)
-    return hashlib.sha256(msgspec.json.encode((weights, rest))).hexdigest()
 
 
 def _checksum(path: Path) -> str:
@@ -68,6 +59,11 @@ class Snapshots:
             if file.name.removesuffix(".json") not in self._by_name:
                 file.unlink(missing_ok=True)
         self.trim()
+
+    def forget_deleted(self) -> None:
+        """`served prune` deletes them from another process."""
+        for name in [name for name in self._by_name if not (self.directory / name).exists()]:
+            self.remove(name)
 
     def all(self) -> list[Snapshot]:
         return list(self._by_name.values())

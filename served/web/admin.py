@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from starlette.requests import Request
 
-from served.errors import ServedError
+from served.errors import DamagedRecordError, LedgerError, NotFoundError, ServedError
 from served.gateway.access import presents
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
@@ -35,13 +35,20 @@ class Admin:
     def admits(self, request: Request, *also: str) -> bool:
         return presents(request.headers, [self.token], *also)
 
-    async def read(self, query: Callable[[Ledger], T]) -> T:
+    async def read(self, query: Callable[[Ledger], T], *, judged: bool = False) -> T:
+        """With `judged`, the rules run first, as a verdict needs."""
+
         def run() -> T:
             with Ledger(self.state_dir) as ledger, ledger.transaction("DEFERRED"):
                 return query(ledger)
 
-        await self.catch_up()
+        await (self.check if judged else self.catch_up)()
         return await asyncio.to_thread(run)
+
+
+def status_of(error: ServedError) -> int:
+    statuses = {NotFoundError: 404, LedgerError: 503, DamagedRecordError: 500}
+    return statuses.get(type(error), 400)
 
 
 def selection_of(request: Request) -> Selection:

@@ -9,16 +9,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from served.alarms.verdict import verdict
-from served.errors import LedgerError, ServedError
+from served.errors import ServedError
 from served.ledger.selection import Selection
 from served.reports import alarms, detail
+from served.reports.check import check
 from served.reports.compare import compare
 from served.reports.manifest import manifest
 from served.reports.names import run_named
 from served.reports.requests import selected_requests
 from served.reports.runs import selected_runs
-from served.web.admin import Admin, limit_of, selection_of
+from served.web.admin import Admin, limit_of, selection_of, status_of
 
 
 def _error(message: str) -> Any:
@@ -39,7 +39,7 @@ def api_routes(admin: Admin) -> list[Route]:
                 try:
                     status, body = 200, await answer(request)
                 except ServedError as error:
-                    status, body = 503 if isinstance(error, LedgerError) else 404, _error(str(error))
+                    status, body = status_of(error), _error(str(error))
             return Response(msgspec.json.encode(body), status, {"cache-control": "no-store"}, "application/json")
 
         return Route(path, endpoint, methods=[method])
@@ -50,26 +50,27 @@ def api_routes(admin: Admin) -> list[Route]:
 
     async def runs(request: Request) -> Any:
         selection, limit = selection_of(request), limit_of(request)
-        return await admin.read(lambda ledger: selected_runs(ledger, selection, limit))
+        return await admin.read(lambda ledger: selected_runs(ledger, selection, limit), judged=True)
 
     async def show(request: Request) -> Any:
-        return await admin.read(lambda ledger: detail.show(ledger, request.path_params["name"]))
+        name = request.path_params["name"]
+        return await admin.read(lambda ledger: detail.show(ledger, name), judged=not name.startswith("request:"))
 
     async def run_manifest(request: Request) -> Any:
-        return await admin.read(lambda ledger: manifest(ledger, run_named(ledger, request.path_params["name"])))
+        return await admin.read(
+            lambda ledger: manifest(ledger, run_named(ledger, request.path_params["name"])), judged=True
+        )
 
     async def listed_alarms(request: Request) -> Any:
         return await admin.read(lambda ledger: alarms.listed_alarms(ledger, limit_of(request)))
 
-    async def check(request: Request) -> Any:
-        await admin.check()
-        return await admin.read(
-            lambda ledger: [alarms.alarm_view(ledger, alarm) for alarm in verdict(ledger, selection_of(request))]
-        )
+    async def checked(request: Request) -> Any:
+        selection = selection_of(request)
+        return await admin.read(lambda ledger: check(ledger, selection), judged=True)
 
     async def compared(request: Request) -> Any:
         sides = [Selection.parse_or_run(request.query_params.get(side, ""), time.time()) for side in "ab"]
-        return await admin.read(lambda ledger: compare(ledger, sides))
+        return await admin.read(lambda ledger: compare(ledger, sides), judged=True)
 
     return [
         route("/api/requests", requests, "select", "limit"),
@@ -78,6 +79,6 @@ def api_routes(admin: Admin) -> list[Route]:
         route("/api/show/{name:path}", show),
         route("/api/manifest/{name:path}", run_manifest),
         route("/api/alarms", listed_alarms, "limit"),
-        route("/api/check", check, "select", method="POST"),
+        route("/api/check", checked, "select", method="POST"),
         route("/api/models", lambda _: admin.models()),
     ]

@@ -20,7 +20,7 @@ from served.reports.names import request_named, run_named
 from served.reports.requests import request_numbered, requests_of
 from served.reports.runs import selected_runs
 from served.web import growth
-from served.web.admin import Admin, limit_of, selection_of
+from served.web.admin import Admin, limit_of, selection_of, status_of
 
 _HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; "
@@ -59,12 +59,12 @@ def page_routes(admin: Admin) -> list[Route]:
             try:
                 return _page(template, await gather(request))
             except ServedError as error:
-                return _page("error", {"message": str(error)}, 404)
+                return _page("error", {"message": str(error)}, status_of(error))
 
         return Route(path, endpoint)
 
     def from_ledger(query: Callable[[Ledger, Request], Json]) -> Callable[[Request], Awaitable[Json]]:
-        return lambda request: admin.read(lambda ledger: query(ledger, request))
+        return lambda request: admin.read(lambda ledger: query(ledger, request), judged=True)
 
     async def models(request: Request) -> Json:
         return {"models": await admin.models()}

@@ -11,6 +11,7 @@ from served.records import Counts, Json
 from served.wire import sse
 from served.wire.body import as_count, as_object, as_text
 from served.wire.conversation import Conversation
+from served.wire.settings import settings_in
 
 # A client could use these to take another request's slot, or to change the model behind the condition's back.
 _ENGINE_ONLY = ("id_slot", "lora", "response_fields", "n_cache_reuse")
@@ -54,6 +55,8 @@ class Api(ABC):
     name: str
     path: str
     count_path: str | None = None  # renders the prompt and generates nothing
+    prompt_keys: tuple[str, ...] = ("messages", "tools")
+    merges_extra_params = True
     generates = True
     takes_slot = True
     is_side = False  # no agent's turn, so it may go to whichever model its run uses
@@ -95,7 +98,9 @@ class Api(ABC):
         return repaired
 
     def with_engine_options(self, body: Json, options: Json) -> Json:
-        return body | {"extra_params": as_object(body.get("extra_params")) | options}
+        return body | (
+            {"extra_params": as_object(body.get("extra_params")) | options} if self.merges_extra_params else options
+        )
 
     def options(self, body: Json) -> Json:
         """The keys that the engine acts on in this API, as Chat Completions names them."""
@@ -110,6 +115,11 @@ class Api(ABC):
         """As sent, whether or not the engine acts on them."""
         sent = body | self.options(body)
         return {key: sent[key] for key in sampler.OVERRIDABLE if sent.get(key) is not None}
+
+    def settings(self, body: Json) -> Json:
+        return settings_in(
+            body, (*self.prompt_keys, *_LIMIT_KEYS, "max_output_tokens"), merges_extra_params=self.merges_extra_params
+        )
 
     def output_limit(self, body: Json) -> int | None:
         options = self.options(body)

@@ -27,6 +27,7 @@ class Chat(Api):
     name = "chat"
     path = "/v1/chat/completions"
     count_path: str | None = "/v1/chat/completions/input_tokens"
+    merges_extra_params = False
 
     def conversation(self, body: Json) -> Conversation:
         tools = [Tool.of(as_object(tool.get("function"))) for tool in as_objects(body.get("tools"))]
@@ -40,9 +41,6 @@ class Chat(Api):
                     require_inline(as_object(part[key]).get("url"))
                     require_inline(as_object(part[key]).get("data"))
         demote_late_system(repaired, messages, "messages", has_system=False)
-
-    def with_engine_options(self, body: Json, options: Json) -> Json:
-        return body | options
 
     def read(self, data: Json, reply: Reply) -> None:
         if error := data.get("error"):
@@ -80,10 +78,10 @@ class Completions(Chat):
     name = "completions"
     path = "/v1/completions"
     count_path = None
-    key = "prompt"
+    prompt_keys = ("prompt",)
 
     def conversation(self, body: Json) -> Conversation:
-        given = body.get(self.key)
+        given = body.get(self.prompt_keys[0])
         texts = [item for item in (given if isinstance(given, list) else [given]) if isinstance(item, str)]
         return Conversation([Message("user", [Block("text", item) for item in texts])], [])
 
@@ -100,7 +98,7 @@ class Embeddings(Completions):
     path = "/v1/embeddings"
     generates = follows_run = False
     unsupported = "does not make embeddings. Set embeddings = true for it."
-    key = "input"
+    prompt_keys = ("input",)
 
     def mend(self, repaired: Repaired) -> None:
         given = repaired.body.get("input")

@@ -25,6 +25,7 @@ class Messages(Api):
     name = "messages"
     path = "/v1/messages"
     count_path: str | None = "/v1/messages/count_tokens"
+    prompt_keys = ("messages", "system", "tools")
     named_events = True
     start_event = "message_start"
     last_events = ("message_stop", "error")

@@ -26,6 +26,7 @@ class Responses(Api):
     name = "responses"
     path = "/v1/responses"
     count_path = "/v1/responses/input_tokens"
+    prompt_keys = ("input", "instructions", "tools")
     named_events = True
     start_event = "response.created"
     last_events = ("response.completed", "response.incomplete", "response.failed", "error")

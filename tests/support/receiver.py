@@ -10,12 +10,15 @@ class Receiver(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.status, self.answer, self.seen = 200, b"{}", []
+        self.answering = threading.Event()  # clear it to make the server hang
+        self.answering.set()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
     def __exit__(self, *_):
+        self.answering.set()
         self.shutdown()
         self.server_close()
 
@@ -29,6 +32,7 @@ class _Handler(BaseHTTPRequestHandler):
         status, answer = self.server.status, self.server.answer
         body = self.rfile.read(int(self.headers["content-length"]))
         self.server.seen.append({"path": self.path, "headers": self.headers, "body": body, "status": status})
+        self.server.answering.wait()
         self.send_response(status)
         self.send_header("content-length", str(len(answer)))
         self.send_header("retry-after", "7")

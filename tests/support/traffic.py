@@ -16,6 +16,9 @@ from served.ledger.store import Ledger
 from served.records import Arrival, Condition, Counts, Ending, Launch
 from served.reports import detail
 from served.reports.alarms import firing_alarms
+from served.reports.compare import compare
+from served.reports.manifest import manifest
+from served.reports.names import run_named
 from served.reports.requests import selected_requests
 from served.wire import APIS
 from served.wire.tags import parse_tags
@@ -102,6 +105,16 @@ class Traffic:
             self.send(request)
         AlarmJob(self.analyse(), self.config).catch_up()
         return msgspec.to_builtins(firing_alarms(self.ledger))
+
+    def verdict(self, run):
+        """After the alarm job has run."""
+        self.firing()
+        return manifest(self.ledger, run_named(self.ledger, run)).verdict
+
+    def differences(self, a, b):
+        self.firing()
+        found = compare(self.ledger, [Selection.parse_or_run(side, self.now) for side in (a, b)])
+        return [difference.variable for difference in found.differences]
 
     def notifications(self):
         return [each.event for each in outbox.pending(self.ledger) if each.channel == "webhook"]

@@ -8,10 +8,12 @@ from served.alarms.lifecycle import Finding
 from served.alarms.observation import Observation
 from served.alarms.rules.rule import of_any_request
 from served.config.schema import AlarmConfig
+from served.prompt.diff import changes_between, items_of, key_of
+from served.records import Part
 from served.sampler import tidy
 
 LOOP_COMPACTIONS, LOOP_REQUESTS = 3, 12
-REWRITE_TOKENS = 1024
+REWRITE_TOKENS, HEADING_TOKENS = 1024, 128
 
 
 def _forbidden(seen: Observation, config: AlarmConfig) -> Finding | None:
@@ -38,7 +40,7 @@ def _compaction_loop(seen: Observation, config: AlarmConfig) -> Finding | None:
     return Finding("loop", text, ("It has no room to work. Raise the model's context, or shrink the preamble.",))
 
 
-def _sampler_override(seen: Observation, config: AlarmConfig) -> Finding | None:
+def sampler_override(seen: Observation, config: AlarmConfig) -> Finding | None:
     if seen.kind in ("side", "compaction") or seen.ending.outcome != "ok" or not seen.condition:
         return None
     if (defaults := seen.condition.sampler) is None:  # an upstream's defaults are not known, so nothing overrides them
@@ -58,9 +60,25 @@ def _sampler_override(seen: Observation, config: AlarmConfig) -> Finding | None:
 def _prefix_rewrite(seen: Observation, config: AlarmConfig) -> Finding | None:
     if not (miss := seen.request.miss) or miss.cause != "prefix" or miss.lost_tokens < REWRITE_TOKENS:
         return None
+    if seen.parent and _is_own_work(seen.parent.parts, seen.parts):
+        return None
     text = f"the client rewrote its prefix mid-run, and {miss.lost_tokens:,} tokens were computed again"
     where = f"The first change is in {miss.part}, near token {miss.at_token:,}."
     return Finding("rewrite", text, (where,), miss.lost_tokens)
+
+
+def _is_own_work(before: list[Part], after: list[Part]) -> bool:
+    """Whether the agent's edits to its project's files, or tools that it loaded, are all that changed."""
+    changes = changes_between(*(items_of(p for p in parts if p.kind != "template") for parts in (before, after)))
+    own = {key_of(part) for part in (*before, *after) if part.origin == "project"}
+    is_own = [(c.kind, c.key) in own or (c.kind in ("tool", "skill") and c.change == "added") for c in changes]
+    return any(is_own) and all(
+        # A client puts a heading over the project's files or skills, once there are any.
+        mine
+        or change.change == "added"
+        or (change.kind in ("base", "reminder") and abs(change.tokens) < HEADING_TOKENS)
+        for mine, change in zip(is_own, changes, strict=True)
+    )
 
 
 def _side_swap(seen: Observation, config: AlarmConfig) -> Finding | None:
@@ -94,7 +112,7 @@ def _budget(seen: Observation, config: AlarmConfig) -> Finding | None:
 RULES = (
     of_any_request("forbidden", _forbidden),
     of_any_request("compaction_loop", _compaction_loop),
-    of_any_request("sampler_override", _sampler_override),
+    of_any_request("sampler_override", sampler_override),
     of_any_request("prefix_rewrite", _prefix_rewrite),
     of_any_request("side_swap", _side_swap),
     of_any_request("other_model", _other_model),

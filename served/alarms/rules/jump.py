@@ -15,11 +15,11 @@ from served.prompt.parts import preamble_tokens
 
 
 def _shared(seen: Observation, config: AlarmConfig) -> Judgement | None:
-    return _judge(seen, shared_reference(seen), config.jump_tokens) if seen.opens else None
+    return _judge(seen, shared_reference(seen), config.jump_tokens) if seen.opens and seen.has_final_counts else None
 
 
 def _project(seen: Observation, config: AlarmConfig) -> Judgement | None:
-    return _judge(seen, project_reference(seen), config.jump_tokens) if seen.opens else None
+    return _judge(seen, project_reference(seen), config.jump_tokens) if seen.opens and seen.has_final_counts else None
 
 
 def _judge(seen: Observation, reference: Reference, limit: int) -> Judgement:
@@ -27,18 +27,23 @@ def _judge(seen: Observation, reference: Reference, limit: int) -> Judgement:
     pinned, now = pinned_items(seen, reference), drift.held(seen.parts, scope)
     since_last = changes_between(drift.held(seen.other(reference.latest).parts, scope), now)
     step = Step(seen.id, reference.latest, "\n".join(change_lines(since_last))) if since_last else None
-    finding = _finding(seen, reference, pinned, now, limit) if drift.is_jump(pinned, now, limit) else None
+    compared, finding = seen.other(reference.request), None
+    if drift.is_jump(pinned, now, limit, seen.texts_with(compared)):
+        finding = _finding(seen, reference, pinned, now, limit)
+    elif not any(part.estimated for part in seen.parts) and any(part.estimated for part in compared.parts):
+        reference = replace(reference, request=seen.id, sibling=None)  # the same preamble, now with exact counts
     return Judgement(seen.series, scope, finding, replace(reference, latest=seen.id), step)
 
 
-def _match(seen: Observation, scope: Scope, pinned: Items, now: Items, limit: int) -> Match:
+def _match(seen: Observation, reference: Reference, pinned: Items, now: Items, limit: int) -> Match:
     """The first alarm that it is the same as. Any later step has then been undone."""
     includes: tuple[int, ...] = ()
-    for alarm in seen.firing("jump", seen.series, scope):
-        then = drift.held(seen.other(alarm.request).parts, scope)
-        if not drift.is_jump(then, now, limit):
+    for alarm in seen.firing("jump", seen.series, reference.scope):
+        then = drift.held(seen.other(alarm.request).parts, reference.scope)
+        text_of = seen.texts_with(seen.other(reference.request), seen.other(alarm.request))
+        if not drift.is_jump(then, now, limit, text_of):
             return Match(alarm.id, includes)
-        includes += (alarm.id,) if drift.still_jumps(pinned, then, now, limit) else ()
+        includes += (alarm.id,) if drift.still_jumps(pinned, then, now, limit, text_of) else ()
     return Match(None, includes)
 
 
@@ -48,12 +53,14 @@ def _finding(seen: Observation, reference: Reference, pinned: Items, now: Items,
     old, new = (drift.size(drift.held(side.parts, rest)) for side in (seen.other(reference.request), seen))
     was, tokens = pinned_tokens(seen, reference) + new - old, preamble_tokens(seen.parts)
     changes, compared = changes_between(pinned, now), seen.other(reference.sibling or reference.request)
-    lines = change_lines(changes)
+    lines, changed = change_lines(changes), drift.tokens_changed(pinned, now, seen.texts_with(compared))
+    if changed >= abs(tokens - was) + limit:
+        lines += (f"{changed:,} tokens are not as they were.",)
     if (before := compared.fingerprint.identity.version) != (after := seen.fingerprint.identity.version):
         lines += (f"The client went from version {before} to {after}.",)
     if reference.sibling:
         lines += (f"Compared by name with the runs on {compared.request.model}, since this model had none before.",)
-    match = _match(seen, reference.scope, pinned, now, limit)
+    match = _match(seen, reference, pinned, now, limit)
     return Finding(drift.cause_of(changes), jump_text(was, tokens), lines, tokens, was, compared.id, match)
 
 

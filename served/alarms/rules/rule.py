@@ -17,9 +17,10 @@ class Rule(NamedTuple):
     keeps_reference: bool = False  # which goes on while the rule is off
 
 
-def of_first_request(name: str, check: Check) -> Rule:
+def of_first_request(name: str, check: Check, *, needs_condition: bool = False) -> Rule:
     def judge(seen: Observation, config: AlarmConfig) -> Judgement | None:
-        return Judgement(seen.series, Scope("opening"), check(seen, config)) if seen.opens else None
+        is_judged = seen.opens and seen.has_final_counts and (seen.condition or not needs_condition)
+        return Judgement(seen.series, Scope("opening"), check(seen, config)) if is_judged else None
 
     return Rule(name, judge)
 

@@ -14,5 +14,9 @@ _GENERAL = Client()
 KEPT_HEADERS = ("user-agent", *(name for client in CLIENTS for name in client.headers))
 
 
+def client_named(name: str) -> Client:
+    return next((client for client in CLIENTS if client.name == name), _GENERAL)
+
+
 def client_for(headers: Headers, conversation: Conversation) -> Client:
     return next((client for client in CLIENTS if client.recognises(headers, conversation)), _GENERAL)

@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from served.prompt.client import Client, Headers, Identity, Purpose, last_said, user_opens_with
-from served.prompt.sections import Section, carve, mark, refine
+from served.prompt.sections import Section, attached_files, carve, mark, refine
 from served.wire.conversation import Conversation
 
 _CONTEXT = (
@@ -29,6 +29,7 @@ _LISTS = {
     ],
     "MCP servers": [mark(r"^## (?P<server>[\w.:-]+)$", "mcp")],
 }
+_LOADED_SKILL = re.compile(r"Base directory for this skill: (/.{0,1000}/\.claude/.{0,300}?skills/([^/\n]+))\n")
 _PARAGRAPH_ENDS = [mark(r"(?<=\n\n)(?=\S)", "reminder", "reminder")]
 
 
@@ -51,14 +52,23 @@ class ClaudeCode(Client):
         session = headers.get("x-claude-code-session-id")
         return replace(base, session=session, agent=agent, purpose=purpose, continues=base.continues or summarised)
 
+    def output_reserve(self, output_limit: int | None, context: int) -> int:
+        """It keeps room for a summary, and compacts a further 13,000 tokens early."""
+        return min(output_limit or 0, 20_000) + min(13_000, context // 5)
+
+    def split_result(self, text: str) -> list[Section] | None:
+        return attached_files(text, _CONTEXT[0])
+
     def split(self, role: str, text: str) -> list[Section] | None:
+        if skill := _LOADED_SKILL.match(text):  # the only place where it says where a skill came from
+            return [Section("skill", f"{skill[2]} (loaded)", text, f"{skill[1]}/SKILL.md")]
         is_reminder = text.lstrip().startswith("<system-reminder>")
         if role != "system" and not is_reminder:
             return None
         leading = Section("reminder", "reminder") if is_reminder else Section("base", "system prompt")
         # An instruction file can hold any heading, so only the marks that end one are looked for beside it.
-        has_files = is_reminder and _CONTEXT[0].pattern.search(text)
-        sections = carve(text, leading, _CONTEXT[:4] if has_files else _CONTEXT[1:])
+        has_files = _CONTEXT[0].pattern.search(text)
+        sections = carve(text, leading, _CONTEXT[:4] if has_files and is_reminder else _CONTEXT)
         for name, marks in _LISTS.items():
             sections = refine(sections, name, marks)
         # The alarm passes over the environment, so it must not swallow whatever follows it.

@@ -39,6 +39,9 @@ class Codex(Client):
             continues=base.continues or user_opens_with(conversation, "Another language model started to solve"),
         )
 
+    def output_reserve(self, output_limit: int | None, context: int) -> int:
+        return context // 10
+
     def split(self, role: str, text: str) -> list[Section] | None:
         if text.startswith("<skills_instructions>"):
             return _skills(text)

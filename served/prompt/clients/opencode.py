@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from served.prompt.client import Client, Headers, Identity, Purpose
-from served.prompt.sections import XML_SKILL, Section, carve, mark, refine
+from served.prompt.sections import XML_SKILL, Section, attached_files, carve, mark, refine
 from served.wire.conversation import Conversation
 
 _SYSTEM = (
@@ -56,9 +56,16 @@ class OpenCode(Client):
 
     def split(self, role: str, text: str) -> list[Section] | None:
         if role != "system":
-            return [Section("reminder", "reminder", text)] if text.lstrip().startswith("<system-reminder>") else None
+            is_reminder = text.lstrip().startswith("<system-reminder>")
+            return carve(text, Section("reminder", "reminder"), _SYSTEM[1:2]) if is_reminder else None
         sections = refine(carve(text, Section("base", "system prompt"), _SYSTEM), "environment", _AFTER_ENVIRONMENT)
         return refine(refine(sections, "MCP servers", _SERVERS), "skill list", _SKILLS)
+
+    def split_result(self, text: str) -> list[Section] | None:
+        return attached_files(text, _SYSTEM[1])
+
+    def output_reserve(self, output_limit: int | None, context: int) -> int:
+        return min(output_limit or 0, 32_000)
 
     def server_of(self, tool: str) -> str | None:
         return tool.partition("_")[0] if "_" in tool and tool not in _OWN_TOOLS else None

@@ -36,6 +36,9 @@ class Pi(Client):
             return None
         return refine(carve(text, Section("base", "system prompt"), _SYSTEM), "skill list", _SKILLS)
 
+    def output_reserve(self, output_limit: int | None, context: int) -> int:
+        return min(16_384, context // 4)
+
     def quoted_task(self, conversation: Conversation) -> str | None:
         pattern = r"<conversation>\n\[User\]: (.*?)(?:\n\n\[Assistant|\n</conversation>)"
         match = re.match(pattern, last_said(conversation).text, re.DOTALL)

@@ -1,0 +1,42 @@
+-- Requests that the rules could not judge in full.
+CREATE TABLE unchecked (request INTEGER PRIMARY KEY, reason TEXT NOT NULL);
+-- Format 1 held only first requests to a reference, and nothing to its settings.
+INSERT INTO cursors SELECT 'judged_in_part', value FROM cursors WHERE name = 'watch';
+
+-- An acceptance silences a cause only if the alarm was firing at the time.
+ALTER TABLE alarms ADD COLUMN accepted_from TEXT;
+ALTER TABLE alarms ADD COLUMN decision INTEGER;
+UPDATE alarms SET accepted_from = 'firing', decision = (
+    SELECT subject FROM facts, json_each(data, '$.details.alarms') listed
+    WHERE facts.type = 'decision' AND json_valid(data) AND listed.value = alarms.id
+) WHERE state = 'accepted';
+-- Format 1 did not say. A reference that stayed, or a clean run before the decision, shows that it had resolved.
+UPDATE alarms SET accepted_from = 'resolved' WHERE state = 'accepted' AND CASE
+    WHEN rule IN ('jump', 'condition') THEN NOT EXISTS (
+        SELECT 1 FROM refs WHERE (client, profile, model, scope) = (alarms.client, alarms.profile, alarms.model, alarms.scope)
+        AND refs.request >= alarms.latest
+    )
+    ELSE EXISTS (
+        SELECT 1 FROM requests JOIN facts ON type = 'arrival' AND subject = requests.id
+        WHERE opens AND (client, model) = (alarms.client, alarms.model) AND requests.time < alarms.ended
+        AND coalesce(json_extract(data, '$.tags.profile'), '') = alarms.profile
+        AND requests.id > CASE alarms.scope
+            WHEN 'run' THEN alarms.clean_since ELSE (SELECT max(request) FROM sightings WHERE alarm = alarms.id)
+        END
+    )
+END;
+
+-- The accepted alarm that moved a reference, and the runs that are clean only because it did.
+ALTER TABLE refs ADD COLUMN accepted INTEGER;
+UPDATE refs SET accepted = (
+    SELECT max(id) FROM alarms WHERE accepted_from = 'firing' AND alarms.latest = refs.request
+    AND (client, profile, model, scope) = (refs.client, refs.profile, refs.model, refs.scope)
+);
+ALTER TABLE sightings ADD COLUMN relies INTEGER NOT NULL DEFAULT 0;
+
+-- Each series' settings are held to those of its latest run.
+INSERT INTO refs (client, profile, model, scope, request, latest)
+SELECT client, profile, model, 'settings', latest, latest FROM refs WHERE scope = '';
+
+-- What a notification about a decision says.
+ALTER TABLE outbox ADD COLUMN note TEXT;

@@ -1,0 +1,71 @@
+"""Every value that each variable took in one run."""
+
+from typing import NamedTuple
+
+from served import variables
+from served.analysis.variables import client_values, is_adapted_limit, shapes_result
+from served.ledger import alarms, facts, fingerprints, parts, requests
+from served.ledger.requests import Record
+from served.ledger.store import Ledger
+from served.prompt.parts import preamble_digest
+from served.records import Json
+from served.variables import Values, canonical
+
+Taken = dict[str, list[Json]]  # by variable, its distinct values in order
+
+
+class RunVariables(NamedTuple):
+    main: Taken
+    subagents: dict[str, Taken]  # by kind of sub-agent: where it differed from the main agent
+    task: str | None  # what `project files` belong to
+    unseen: set[str]  # behind an upstream
+    missing: str | None  # why the values are not all there
+
+
+def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
+    by_id, leaders = {record.request.id: record for record in records}, dict[str | None, tuple[Record, str]]()
+    main, subagents, unseen, missing = list[Values](), dict[str, list[Values]](), set[str](), None
+    for record in filter(shapes_result, records):
+        fingerprint, condition = fingerprints.get(ledger, record.request.id), facts.condition_of(ledger, record.ending)
+        leader, kind = leaders.setdefault(fingerprint.identity.agent, (record, fingerprint.tools or ""))
+        values, server = client_values(record, fingerprint), variables.of_server(condition) if condition else {}
+        if is_adapted_limit(leader, record, condition, by_id.get(record.request.parent or 0)):
+            values["output limit"] = {"output limit": leader.arrival.output_limit}
+        if fingerprint.settings is None:
+            missing = "its settings are not known"
+        if not condition and record.ending and record.ending.outcome != "ok":  # it left while it waited
+            continue
+        if not condition or not condition.weights_sha256:
+            server["weights"] = server.get("weights", {}) | {"model": record.arrival.model_asked}
+        unseen.update(variables.unseen(condition) if condition else ())
+        values = server | values | {"sampler": server.get("sampler", {}) | values["sampler"]}
+        (subagents.setdefault(kind, []) if record.request.kind == "subagent" else main).append(values)
+    taken, task = _taken(main), None
+    first = requests.first_of(ledger, records[0].request.run)
+    if first.opens and (found := parts.of(ledger, first.id)):
+        gained = (
+            a for a in alarms.raised_in(ledger, first.run) if a.scope.kind == "run" and a.rule in ("jump", "outside")
+        )
+        later = sorted({alarm.cause for alarm in gained})
+        shared = preamble_digest(part for part in found if part.origin != "project")
+        taken["preamble"] = [{"preamble": shared} | ({"gained later": tuple(later)} if later else {})]
+        taken["project files"] = [{"project files": preamble_digest(p for p in found if p.origin == "project")}]
+        text_digest = fingerprints.get(ledger, first.id).task or ""
+        task = by_id[first.id].arrival.tags.get("task") or f"the task {text_digest[:8]}"
+    else:
+        missing = "its preamble is not known"
+    apart = {kind: _taken([_beside(main[0] if main else {}, one) for one in each]) for kind, each in subagents.items()}
+    return RunVariables(taken, apart, task, unseen, missing if main else "none of its requests was answered")
+
+
+def _beside(main: Values, own: Values) -> Values:
+    apart: Values = {}
+    for name, facet, _, value in variables.changes(main, own):
+        apart.setdefault(name, {})[facet] = "unset" if value is None else value
+    return apart
+
+
+def _taken(requests_values: list[Values]) -> Taken:
+    distinct = [values for n, values in enumerate(requests_values) if not n or values != requests_values[n - 1]]
+    names = dict.fromkeys(name for values in distinct for name in values)
+    return {name: list({canonical(v.get(name, {})): v.get(name, {}) for v in distinct}.values()) for name in names}
