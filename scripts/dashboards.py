@@ -85,6 +85,8 @@ def prompt_growth():
 
 def serving():
     accepted = f"{rate('served_draft_accepted_tokens_total', MODEL)} / {rate('served_draft_tokens_total', MODEL)}"
+    thinking = f"{rate('served_reasoning_tokens_total')} / {rate('served_output_tokens_total')}"
+    cut_off = rate("served_replies_cut_off_total", by="instance, model, reason")
     tokens = [(rate(f"served_{kind}_tokens_total"), f"{kind} {WHERE}") for kind in ("prompt", "cached", "output")]
     requests = [(f"served_requests_{state}{{{MODEL}}}", f"{state} {WHERE}") for state in ("running", "queued")]
     memory = [(f"served_gpu_memory_{what}_bytes{{{BOX}}}", f"{what} {GPU}") for what in ("used", "size")]
@@ -95,6 +97,8 @@ def serving():
             "Requests by outcome", "reqps", (rate("served_requests_total", by="outcome"), "{{outcome}}"), stacked=True
         ),
         panel("Tokens per second", "short", *tokens),
+        panel("Share of output that is reasoning", "percentunit", (thinking, WHERE)),
+        panel("Replies cut off, per hour", "short", (f"3600 * {cut_off}", "{{reason}} " + WHERE)),
         panel("MTP acceptance", "percentunit", (accepted, WHERE)),
         panel("Loaded models", "short", (f"served_model_loaded{{{MODEL}}}", WHERE), stacked=True, steps=True),
         panel("Queue time", "s", *quantiles("served_queue_seconds")),

@@ -9,6 +9,8 @@ Json = dict[str, Any]
 Outcome = Literal["ok", "rejected", "cancelled", "failed", "interrupted"]
 Kind = Literal["first", "turn", "retry", "side", "subagent", "compaction", "unknown"]
 MAIN_KINDS = ("first", "turn", "retry", "unknown")  # the main agent's own work
+StopReason = Literal["end", "tool_call", "output_limit", "context"]
+CUT_OFF = ("output_limit", "context")
 Source = Literal["live", "capture", "probe", "import"]
 
 
@@ -46,6 +48,8 @@ class Condition(Struct, kw_only=True, frozen=True):
     draft_tokens: int | None = None
     warm_start: bool | None = None
     upstream: str | None = None
+    max_output_tokens: int | None = None
+    pin: bool | None = None
 
     @property
     def mtp_summary(self) -> str:
@@ -91,6 +95,7 @@ class Counts(Struct, kw_only=True, omit_defaults=True):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     output_tokens: int | None = None
+    reasoning_tokens: int | None = None  # among the output tokens
     draft_tokens: int | None = None
     draft_accepted: int | None = None
 
@@ -114,6 +119,27 @@ class Ending(Struct, kw_only=True, frozen=True, omit_defaults=True):
     first_token_seconds: float | None = None
     decode_seconds: float | None = None
     duration_seconds: float | None = None
+    energy_joules: float | None = None
+    repairs: tuple[str, ...] = ()  # those that depended on the model
+    stop_reason: StopReason | None = None
+    reply_id: str | None = None
+    reply_sha256: str | None = None
+    reply_bytes: int | None = None
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+
+
+class ReplyText(Struct, kw_only=True, frozen=True):
+    """What the model said, as far as it got."""
+
+    reasoning: str
+    text: str
+    tool_calls: tuple[ToolCall, ...]
+    truncated: bool = False  # it said more than served keeps
 
 
 class Decision(Struct, kw_only=True, frozen=True):

@@ -28,12 +28,12 @@ _SERVER_GROUPS = {
     "mtp": ("mtp", "speculation", "draft_tokens", "draft"),
 }
 _VARIABLE_OF = {facet: name for name, facets in _SERVER_GROUPS.items() for facet in facets}
-_NOT_IN_SNAPSHOTS = ("sampler",)
+NOT_IN_SNAPSHOTS = ("sampler", "max_output_tokens", "pin")
 _UNSEEN_BEHIND_UPSTREAM = ("weights", "template", "engine", "device", "kv_type", "mtp", "sampler")
 
 # How the APIs and the templates spell one setting.
 _SETTING_GROUPS = {
-    "thinking": re.compile(r"think|reasoning|effort"),
+    "thinking": re.compile(r"think|reasoning(?!_format)|effort"),
     "stop": re.compile(r"^stop(_sequences)?$"),
     "response_format": re.compile(
         r"^(response_format|json_schema|grammar|output_format|(text|output_config)\.format)$"
@@ -73,6 +73,10 @@ def of_client(client: str, version: str | None, sampler: Json, output_limit: int
     return values
 
 
+def is_about_thinking(key: str) -> bool:
+    return bool(_SETTING_GROUPS["thinking"].search(key))
+
+
 def _flat(settings: Json, prefix: str = "") -> Iterable[tuple[str, Any]]:
     for key, value in settings.items():
         if key in BAGS and isinstance(value, dict):
@@ -82,7 +86,7 @@ def _flat(settings: Json, prefix: str = "") -> Iterable[tuple[str, Any]]:
 
 
 def snapshot_key(condition: Condition) -> str:
-    values = {name: value for name, value in of_server(condition).items() if name not in _NOT_IN_SNAPSHOTS}
+    values = {name: value for name, value in of_server(condition).items() if name not in NOT_IN_SNAPSHOTS}
     return hashlib.sha256(canonical(values).encode()).hexdigest()
 
 
@@ -101,6 +105,10 @@ def changes(old: Values, new: Values) -> list[tuple[str, str, Any, Any]]:
     """Each as its variable, its facet, and its value before and after."""
     sides = ((name, old.get(name, {}), new.get(name, {})) for name in old | new)
     return [(name, facet, a.get(facet), b.get(facet)) for name, a, b in sides for facet in differing((a, b))]
+
+
+def label(name: str, value: Json) -> str:
+    return ", ".join(shown(each) if facet == name else f"{facet} {shown(each)}" for facet, each in value.items())
 
 
 def shown(value: Any) -> str:

@@ -9,7 +9,7 @@ import pytest
 
 from tests.conftest import hosted, journal
 from tests.support import models
-from tests.support.agents import command, leaky_home, qwen_model, run_agent, search_path
+from tests.support.agents import command, harbor_reads, leaky_home, qwen_model, run_agent, search_path
 from tests.support.daemon import SERVED, until
 from tests.support.shapes import CLIENTS, prose
 
@@ -85,7 +85,10 @@ def test_each_finishes_on_the_real_template_and_show_names_what_leaked(serve, tm
         "diff", first["run"], second["run"]
     )
     assert third["cached_tokens"] > first["prompt_tokens"] * 0.4
-    assert [alarm["rule"] for alarm in daemon.json("check", expect=1)] == ["outside"]
+    assert [alarm["rule"] for alarm in daemon.json("check", expect=1)] == [
+        "outside",
+        *["room"] * (client == "claude-code"),
+    ]
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -124,6 +127,11 @@ def test_a_run_with_a_subagent_has_one_first(scripted, tmp_path, client, calls):
     (run,) = daemon.json("runs")
     assert (run["kinds"]["first"], run["kinds"]["subagent"]) == (1, 1)
     assert run["subagent_multiplier"] > 1
+    trajectory = harbor_reads(daemon, run["id"])
+    (caller,) = [step for step in trajectory["steps"] if step["tool_calls"]]
+    child = caller["observation"]["results"][0]["subagent_trajectory_ref"][0]["trajectory_id"]
+    (own,) = [each for each in trajectory["subagent_trajectories"] if each["trajectory_id"] == child]
+    assert (caller["tool_calls"][0]["arguments"], "Look around." in json.dumps(own["steps"])) == (calls[0][1], True)
     assert (run["verdict"], daemon.json("alarms")) == ("clean", [])
 
 
@@ -140,6 +148,9 @@ def test_a_run_that_compacts_has_one_first(scripted, tmp_path, client):
     assert run["kinds"]["first"] == 1
     assert run["compactions"] >= 1
     assert "unknown" not in run["kinds"]
+    steps = [step for step in harbor_reads(daemon, run["id"])["steps"] if step["metrics"]]
+    assert sum(step["extra"]["request"]["kind"] == "compaction" for step in steps) == run["compactions"]
+    assert steps[0]["observation"]["results"][0]["source_call_id"] == steps[0]["tool_calls"][0]["tool_call_id"]
     assert (run["verdict"], daemon.json("alarms")) == ("clean", [])
 
 
@@ -162,6 +173,18 @@ def test_on_a_resume_a_new_project_file_is_only_recorded_and_a_personal_one_tain
     assert (manifest["verdict"], [part["origin"] for part in manifest["later_parts"]]) == ("clean", ["project"])
     assert run_agent(client, f"{daemon.url}/t/run=r", leaky_home(home, [file]), resume=True).returncode == 0
     assert file in daemon.cli("check", "--run", "r", expect=1)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_the_transcript_has_what_the_agent_printed(serve, tmp_path, client):
+    daemon = serve({"m": quick_qwen(engine_args=["--reasoning", "off", "--logit-bias", "2+11"], max_output_tokens=400)})
+    done = run_agent(client, f"{daemon.url}/t/run=r", tmp_path / "home", "Greet the reader.")
+    last = [turn for turn in daemon.json("transcript", "r")["turns"] if turn["request"]["kind"] != "side"][-1]
+    assert last["reply"]["text"].split()
+    assert "".join(last["reply"]["text"].split()) in "".join(done.stdout.split())
+    assert "Greet the reader." in daemon.cli("transcript", "r")
+    assert "Greet the reader.<|im_end|>" in daemon.cli("show", "r", "--prompt").replace('"', "")
+    assert harbor_reads(daemon, "r")["agent"]["name"] == client
 
 
 @pytest.mark.parametrize("client", CLIENTS)

@@ -210,6 +210,7 @@ def test_the_api_refuses_a_selection_that_it_would_not_apply_and_compares_for_an
         "b_runs": 1,
         "differences": [],
         "not_checked": [],
+        "tainted": [],
         "unseen": [],
         "comparable": True,
     }

@@ -82,7 +82,7 @@ def test_a_cut_tail_and_a_rewritten_chain_are_found_with_a_head_from_the_log(scr
     assert daemon.json("verify", "--head", head)["head"] == head
     with Ledger(daemon.state) as ledger:
         ledger.db.executescript(
-            "DELETE FROM facts WHERE seq = 3; DELETE FROM cursors; INSERT INTO in_flight VALUES (1)"
+            "DELETE FROM facts WHERE seq = 3; DELETE FROM replies; DELETE FROM cursors; INSERT INTO in_flight VALUES (1)"
         )
         assert "record 3 was removed" in daemon.cli("verify", "--head", head, expect=1)
         facts.close_interrupted(ledger, 0)
@@ -274,3 +274,10 @@ def test_a_ledger_of_format_1_keeps_its_references_alarms_and_acceptances(tmp_pa
         assert [traffic.verdict(name) for name in ("run-10", "accepted")] == ["tainted", "tainted"]
         assert traffic.firing(again(5, "as-before")) == []
         assert first_problem(ledger) is None
+        old = traffic.json("transcript", "r0")
+        assert {
+            (turn["reply"], turn["request"]["stop_reason"], turn["request"]["reasoning_tokens"])
+            for turn in old["turns"]
+        } == {(None,) * 3}
+        assert (old["run"]["cut_off"], old["run"]["wall_seconds"] > 0) == (None, True)
+        assert b"it was not recorded" in run_served("show", 1, "--reply", "--state-dir", tmp_path, expect=2).stderr

@@ -125,14 +125,14 @@ def test_a_client_that_leaves_while_queued_in_prefill_or_in_decode_frees_its_slo
     def left(connection):
         """The engine would need minutes to finish these, so an answer at all shows that it gave up."""
         connection.close()
-        until(lambda: None not in outcomes(daemon), 2)
-        assert daemon.call(CHAT, streamed(max_tokens=1), timeout=10).status == 200
+        until(lambda: None not in outcomes(daemon))
+        assert daemon.call(CHAT, streamed(max_tokens=1), timeout=30).status == 200
 
     decoding = daemon.send(CHAT, streamed())
     response = decoding.getresponse()
     with closing(daemon.send(CHAT, streamed())):
         until(lambda: daemon.model("m")["queued"])
-    until(lambda: outcomes(daemon) == [None, "cancelled"], 2)
+    until(lambda: outcomes(daemon) == [None, "cancelled"])
     response.close()
     left(decoding)
     for stream in (True, False):

@@ -18,10 +18,10 @@ from served.ledger.verify import first_problem
 from served.prompt.clients import CLIENTS, client_for
 from served.prompt.parts import to_part
 from served.prompt.split import split
-from served.records import Arrival, Counts, Ending
+from served.records import Arrival, Counts, Ending, ReplyText
 from served.warm.prompt_key import prompt_key_of
-from served.wire import APIS, body, sse
-from served.wire.api import Reply
+from served.wire import APIS, body
+from served.wire.reply import Reply
 from served.wire.tags import parse_tags
 from tests.support import shapes
 
@@ -65,6 +65,9 @@ values = st.recursive(
 )
 
 
+SAID = ReplyText(reasoning="", text="Said.", tool_calls=())
+
+
 @contextlib.contextmanager
 def scratch_ledger(*stored):
     with tempfile.TemporaryDirectory() as directory, Ledger(Path(directory), create=True) as ledger:
@@ -74,6 +77,7 @@ def scratch_ledger(*stored):
                 ledger,
                 facts.arrive(ledger, Arrival(time=1.5, api="chat"), raw),
                 Ending(time=2.5, outcome="ok", counts=Counts(prompt_tokens=7)),
+                SAID,
             )
         yield ledger
 
@@ -97,21 +101,6 @@ def test_any_body_comes_back_byte_for_byte(stored):
         assert [bodies.load(ledger, number + 1) for number in range(len(stored))] == stored
 
 
-@given(st.data(), st.sampled_from(["chat", "messages", "responses"]), st.sampled_from([b"\n", b"\r\n"]))
-def test_any_split_of_a_stream_gives_the_same_counts(data, name, newline):
-    api, parser, reply = APIS[name], sse.Parser(), Reply()
-    events = api.canned("m", Counts(prompt_tokens=31, output_tokens=7), "caf\u00e9\n\ndata: x", ("f", {"a": "\u2603"}))[
-        1
-    ]
-    stream = (b": hello\n\n" + api.encode_stream(events)).replace(b"\n", newline)
-    cuts = sorted(data.draw(st.sets(st.integers(0, len(stream))) | st.just(range(len(stream)))))
-    seen = [event for a, b in itertools.pairwise([0, *cuts, len(stream)]) for event in parser.feed(stream[a:b])]
-    for event in filter(None, (event.data for event in seen)):
-        api.read(event, reply)
-    assert b"".join(event.raw for event in seen) == stream
-    assert (reply.counts.prompt_tokens, reply.counts.output_tokens, reply.closing, len(reply.calls)) == (31, 7, True, 1)
-
-
 TAMPERINGS = [
     "UPDATE facts SET data = replace(data, '.5', '.6') WHERE seq = :n",
     "UPDATE facts SET data = data || :junk WHERE seq = :n",
@@ -123,6 +112,9 @@ TAMPERINGS = [
     "DELETE FROM facts WHERE seq = :n",
     "DELETE FROM facts WHERE seq >= :n",
     "DELETE FROM bodies WHERE request = (:n + 1) / 2",
+    "DELETE FROM replies WHERE request = (:n + 1) / 2",
+    "UPDATE replies SET data = :junk WHERE request = (:n + 1) / 2",
+    "UPDATE replies SET data = (SELECT data FROM pieces WHERE id = 1) WHERE request = (:n + 1) / 2",
     "DELETE FROM pieces WHERE id = (:n + 1) / 2",
     "UPDATE pieces SET data = :junk WHERE id = (:n + 1) / 2",
     "UPDATE bodies SET pieces = (SELECT pieces FROM bodies WHERE request = 4) WHERE request = (:n + 1) / 2",
@@ -136,7 +128,7 @@ def test_any_tampering_is_found_and_the_first_record_is_named(sql, number, junk)
         seq, digest = facts.head(ledger)
         assert first_problem(ledger, [(seq, digest.hex())]) is None
         ledger.db.execute(sql, {"n": number, "junk": junk})
-        named = number if " facts " in sql else (number + 1) // 2 * 2 - 1
+        named = number if " facts " in sql else (number + 1) // 2 * 2 - (" replies " not in sql)
         assert first_problem(ledger, [(seq, digest.hex())]).startswith(f"record {named} ")
 
 
@@ -165,7 +157,7 @@ def test_any_event_can_be_read(data, name):
         data, api.canned("m", Counts(prompt_tokens=3, cached_tokens=1, output_tokens=2), "Hi", ("f", {}))[1]
     ):
         api.read(body.as_object(event), reply)
-    assert all(isinstance(text, str) for call in reply.calls for text in call)
+    assert all(isinstance(text, str) for call in reply.calls.values() for text in (call.id, call.name))
 
 
 LINES = [

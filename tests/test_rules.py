@@ -66,6 +66,10 @@ def side_swap(traffic):
     traffic.send(run.request(), swapped_out="small")
 
 
+def queue(traffic):
+    traffic.send(Run().request(), queue_seconds=70, first_token_seconds=71, duration_seconds=200)
+
+
 def run_budget(traffic):
     run = Run()
     traffic.send(run.request())
@@ -88,6 +92,7 @@ FAULTS = [
     ("other_model", other_model, {}, "named 'gpt-9', and m answered"),
     ("condition", condition, {}, "sampler temperature: 0.6 -> 1.0"),
     ("settings", settings, {}, "reasoning_effort: unset -> low"),
+    ("queue", queue, {}, "spent 70 of its 200 s waiting"),
     ("budget", run_budget, {"max_run_tokens": 100000}, "200,010 tokens"),
     ("budget", preamble_budget, {"max_preamble_tokens": 2000}, "max_preamble_tokens is 2,000"),
 ]
@@ -149,3 +154,14 @@ def test_accepting_one_override_does_not_accept_another_value(traffic):
 def test_a_forbidden_path_in_the_home_does_not_match_the_project(traffic):
     traffic.config = replace(traffic.config, forbid_paths=("~/.claude",))
     assert traffic.firing(Run(files={"./.claude/CLAUDE.md": "Ours."}).request()) == []
+
+
+def test_a_wait_counts_only_if_it_is_over_a_minute_and_a_quarter_of_the_whole_run(traffic):
+    assert traffic.firing() == []
+    traffic.send(Run(tags="run=short").request(), queue_seconds=59, duration_seconds=60)
+    run = Run(tags="run=long")
+    traffic.send(run.request(), queue_seconds=90, duration_seconds=100)
+    assert [traffic.verdict(name) for name in ("short", "long")] == ["clean", "tainted"]
+    traffic.now += 600
+    traffic.send(run.turn().request(), queue_seconds=0, duration_seconds=1, stop_reason="context")
+    assert (traffic.firing(), traffic.verdict("long"), traffic.notifications()) == ([], "clean", ["firing", "resolved"])

@@ -20,7 +20,7 @@ def test_in_front_of_a_real_engine_counts_pass_and_what_is_not_known_is_null(ser
     )
     record = daemon.record(daemon.call(*Run(task="Through.").request(stream=True)))
     behind = shared.api(f"show/{shared.requests()[-1]['id']}")
-    same = ("prompt_tokens", "cached_tokens", "output_tokens", "draft_tokens", "body_sha256", "parts")
+    same = ("prompt_tokens", "cached_tokens", "output_tokens", "draft_tokens", "parts")
     assert [record[key] for key in same] == [behind[key] for key in same]
     assert [record[key] for key in ("weights_sha256", "engine_build", "sampler")] == [None] * 3
     estimated = daemon.record(daemon.call(*Run(model="plain").request()))
@@ -66,7 +66,10 @@ def test_a_key_that_is_not_set_stops_the_start_and_is_not_printed(tmp_path, writ
 def test_an_upstream_that_stays_connected_after_its_last_event_does_not_hold_the_reply(serve):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         daemon = serve({"m": {"upstream": f"http://127.0.0.1:{listener.getsockname()[1]}"}})
-        with closing(daemon.send(*Run().request(stream=True))) as client, closing(listener.accept()[0]) as upstream:
+        with (
+            closing(daemon.send(*Run().request(stream=True, stream_options={"include_usage": True}))) as client,
+            closing(listener.accept()[0]) as upstream,
+        ):
             events = APIS["chat"].encode_stream(APIS["chat"].canned("m", Counts(prompt_tokens=3), "Done.", None)[1])
             upstream.sendall(b"HTTP/1.1 200 OK\r\n\r\n" + events)
             assert client.getresponse().read() == events

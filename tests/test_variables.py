@@ -147,16 +147,19 @@ def _another(field, number):
     "field", [f for f in fields(Condition) if f.name not in variables.DESCRIPTIVE_FIELDS[1:]], ids=lambda f: f.name
 )
 def test_each_field_of_the_condition_shows_in_compare_the_alarm_and_the_snapshot_key(traffic, field):
+    traffic.config = replace(traffic.config, off=("room",))
     for number in range(3 if field.name == "weights" else 1):
         traffic.launch()
-        traffic.send(Run(tags=f"run=old{number}").request())
+        traffic.send(Run(tags=f"run=old{number}").request(max_tokens=99999))
         traffic.launch(**(change := {field.name: _another(field, number)}))
-        assert [alarm["rule"] for alarm in traffic.firing(Run(tags=f"run=new{number}").request())] == ["condition"]
+        assert [alarm["rule"] for alarm in traffic.firing(Run(tags=f"run=new{number}").request(max_tokens=99999))] == [
+            "condition"
+        ]
         assert len(traffic.differences(f"old{number}", f"new{number}")) == 1
         keys = {
             variables.snapshot_key(condition) for condition in (traffic.condition, replace(traffic.condition, **change))
         }
-        assert len(keys) == (1 if field.name == "sampler" else 2)
+        assert len(keys) == (1 if field.name in ("sampler", "max_output_tokens", "pin") else 2)
 
 
 json_values = st.recursive(
@@ -187,3 +190,32 @@ def test_changing_any_key_of_any_request_shows_in_compare(client, key, bag, pair
                     run.subagent(**body) if where == "subagent" and client != "pi" else run.turn().request(**body)
                 )
         assert traffic.differences("a", "b")
+
+
+def test_accepting_a_change_between_runs_does_not_silence_it_during_one(traffic):
+    traffic.send(Run().request(**OFF))
+    for setting in (ON, OFF):
+        traffic.accept(*traffic.firing(Run().request(**setting)))
+    run = Run()
+    assert len(traffic.firing(run.request(**OFF), run.turn().request(**ON))) == 1
+
+
+def test_compare_sees_one_variable_in_a_clean_experiment_with_seeds_and_subagents(traffic):
+    for batch, setting, seeds in (("a", OFF, (1, 2)), ("b", ON, (2, 1)), ("c", ON, (1, 3))):
+        for seed in seeds:
+            run = Run(tags=f"batch={batch}")
+            traffic.send(run.request(seed=seed, **setting))
+            traffic.send(run.subagent(**OFF))
+    assert [traffic.differences(f"batch={a}", f"batch={b}") for a, b in ("ab", "bc")] == [["thinking"], ["seed"]]
+
+
+def test_compare_sees_project_files_with_no_task_in_common_names_tainted_runs_and_waits_for_open_ones(traffic):
+    traffic.config = replace(traffic.config, forbid_text=("Two",))
+    traffic.send(Run(tags="run=a", task="One.").request())
+    traffic.send((run := Run(tags="run=b", task="Two.", files={"./AGENTS.md": "Hints."})).request())
+    assert traffic.differences("a", "b") == ["project files"]
+    assert traffic.json("compare", "a", "b")["tainted"] == ["b"]
+    traffic.begin(run.turn().request())
+    assert traffic.json("compare", "a", "b", expect=2)["not_checked"] == [
+        {"run": "b", "reason": "request 3 is in flight"}
+    ]

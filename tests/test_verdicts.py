@@ -305,3 +305,58 @@ def test_the_api_tells_a_bad_question_from_a_missing_answer(shared):
     admin = {"authorization": f"Bearer {shared.token}"}
     assert [shared.call(f"/api/{path}", None, admin).status for path in (*bad, *missing)] == [400] * 6 + [404] * 3
     assert "is not a selection" in json.dumps(shared.call("/api/check?select=word", b"", admin).json)
+
+
+def test_a_test_of_the_url_does_not_hide_a_harnesss_run_or_taint_it(traffic):
+    for name, size in (("a", 10), ("b", 1500)):
+        traffic.send(plain("Ping.", prose(30), tags=f"run={name}", headers=CURL, top_k=1), sampler_changes={"top_k": 1})
+        traffic.firing()
+        traffic.send(plain(prose(size), "Go.", tags=f"run={name}"))
+    assert traffic.placed() == [(0, "side"), (0, "first"), (1, "side"), (1, "first")]
+    assert [traffic.verdict(name) for name in "ab"] == ["clean", "tainted"]
+
+
+@pytest.mark.parametrize(("calls", "expected"), [((("c", "bash"),), (0, "side")), ((), (1, "first"))])
+def test_another_agent_under_a_runs_tag_is_a_side_request_while_that_run_is_at_work(traffic, calls, expected):
+    traffic.send(Run(tags="run=a1").request(), calls=calls)
+    traffic.send(Run("claude-code", tags="run=a1").request())
+    assert traffic.placed()[-1] == expected
+
+
+def test_a_main_agent_that_changes_model_taints_its_run(traffic):
+    run = Run(tags="run=r")
+    (alarm,) = traffic.firing(run.request(), run.turn().request(model="other"))
+    assert "model: m -> other" in alarm["explanation"]
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_large_system_message_on_a_later_turn_taints_the_run(traffic, client):
+    run = Run(client, tags="run=r")
+    traffic.send(run.request())
+    path, body, headers = run.turn().request()
+    text = "SessionStart hook success: " * (client == "claude-code") + prose(900, "late")
+    body.get("input", body.get("messages")).append({"role": "system", "content": text})
+    assert [alarm["rule"] for alarm in traffic.firing((path, body, headers))] == ["jump"]
+
+
+def test_a_request_that_left_before_its_model_loaded_sets_no_reference_for_settings(traffic):
+    traffic.launch()
+    run = Run()
+    traffic.end(traffic.begin(run.request(temperature=0.6)), "cancelled", launch=None)
+    assert traffic.firing(run.request(temperature=0.6), Run().request(temperature=0.6)) == []
+
+
+def test_a_verdict_remembers_which_rules_were_off_and_compare_still_sees_the_file(traffic):
+    traffic.config, run = replace(traffic.config, off=("outside",)), Run(tags="run=r")
+    traffic.firing(Run(tags="run=clean").request(), run.request(), Run(**vars(run.turn()) | {"files": LEAK}).request())
+    traffic.config = replace(traffic.config, off=())
+    assert traffic.differences("clean", "r") == ["preamble"]
+    assert traffic.json("manifest", "r")["verdict_reason"] == "every request was judged, with outside turned off"
+
+
+def test_a_small_change_stays_small_after_a_prune(traffic):
+    run = Run(base_tokens=3000)
+    traffic.firing(Run(base_tokens=3000).request(), run.request())
+    traffic.cli("prune", "--before", f"@{traffic.now + 9}")
+    run.base_tokens += 3
+    assert traffic.firing(run.turn().request()) == []

@@ -14,7 +14,10 @@ import gguf
 from served.engine.header import read_header
 from served.ledger import facts
 from served.ledger.store import Ledger
-from served.records import Arrival
+from served.records import Arrival, Counts, Ending, ReplyText
+from served.wire import APIS
+from served.wire.reply import Reply
+from served.wire.stream import ReplyStream
 from tests.support import models
 from tests.support.daemon import SERVED, Daemon, scripted_engine
 from tests.support.shapes import CLIENTS, Run, prose
@@ -32,11 +35,11 @@ def side_by_side(label, actions, rounds):
     samples = zip(*([timed(action) for action in actions] for _ in range(rounds)), strict=True)
     medians = [1000 * statistics.median(seconds) for seconds in samples]
     ratio = f" ({medians[-1] / medians[0]:.2f}x)" if len(medians) > 1 else ""
-    print(f"{label}: {' and '.join(f'{median:.1f} ms' for median in medians)}{ratio}", flush=True)
+    print(f"{label}: {' and '.join(f'{median:.{1 + (median < 10)}f} ms' for median in medians)}{ratio}", flush=True)
 
 
 def storage(directory, options):
-    """Disk use and analysis time for 100 runs of 30 turns on a 30k-token preamble."""
+    """Disk use and analysis time for 100 runs of 30 turns on a 30k-token preamble, with replies of 500 tokens."""
     traffic, raw_bytes, seconds = Traffic(directory), 0, {}
     for number in range(options.rounds or 100):
         run = Run(
@@ -48,8 +51,9 @@ def storage(directory, options):
             tool_tokens=500,
         )
         for turn in range(30):
-            request = traffic.send(run.request(), prompt=40000, cached=40000)
-            raw_bytes += facts.get(traffic.ledger, Arrival, request).body_bytes
+            said = ReplyText(reasoning="", text=prose(500, f"said {number} {turn}"), tool_calls=())
+            request = traffic.send(run.request(), prompt=40000, cached=40000, said=said)
+            raw_bytes += facts.get(traffic.ledger, Arrival, request).body_bytes + len(said.text)
             size = 8000 if turn == 20 and number % 10 == 9 else 400
             label = (
                 "a preamble never seen"
@@ -61,10 +65,10 @@ def storage(directory, options):
             seconds.setdefault(
                 "turn 22, with 8,000 new tokens" if turn == 21 and number % 10 == 9 else label, []
             ).append(timed(traffic.analyse))
-            run.turn(prose(size, f"{number} {turn}"), prose(60, f"said {number} {turn}"))
+            run.turn(prose(size, f"{number} {turn}"), said.text)
     traffic.ledger.close()
     on_disk = sum(file.stat().st_size for file in directory.glob("ledger.db*"))
-    print(f"{raw_bytes / 1e6:.0f} MB of requests take {on_disk / 1e6:.1f} MB: 1/{raw_bytes / on_disk:.0f}")
+    print(f"{raw_bytes / 1e6:.0f} MB of requests and replies take {on_disk / 1e6:.1f} MB: 1/{raw_bytes / on_disk:.0f}")
     for label in sorted(seconds.keys() - {"other"}):
         print(f"analysing {label}: {1000 * statistics.median(seconds[label]):.1f} ms")
 
@@ -81,7 +85,8 @@ def _multiply(state_dir, copies):
                 f"INSERT INTO requests SELECT id + {step}, time + {later}, run + {step}, kind, client, model, "
                 f"evidence, parent + {step}, opens, miss FROM requests WHERE id <= {n}",
                 f"INSERT INTO runs SELECT id + {step}, name || '-{k}' FROM runs WHERE id <= {n}",
-                f"INSERT INTO readings SELECT request + {step}, data, parts FROM readings WHERE request <= {n}",
+                f"INSERT INTO readings SELECT request + {step}, data, parts, reasoning_tokens "
+                f"FROM readings WHERE request <= {n}",
                 f"INSERT INTO bodies SELECT request + {step}, pieces FROM bodies WHERE request <= {n}",
                 f"INSERT INTO tags SELECT 'profile', 'clean', time + {later}, id + {step} "
                 f"FROM requests WHERE id <= {n}",
@@ -95,7 +100,7 @@ def _multiply(state_dir, copies):
 def ledger_size(directory, options):
     """Commands, pages, a scrape and an alarm check, at ten thousand requests and at a million."""
     traffic = Traffic(directory / "small/state", now=1_700_000_000.0)
-    for number in range(500):
+    for number in range(250):
         run = Run(
             CLIENTS[number % 4],
             model="ab"[number // 4 % 2],
@@ -104,6 +109,15 @@ def ledger_size(directory, options):
         )
         for _ in range(20):
             traffic.send(run.request(), prompt=900, cached=880)
+            run.turn()
+    for number in range(100):
+        run = Run(
+            CLIENTS[number % 4], model="a", task=f"Task {number}.", tags=f"profile=clean,batch=b,task=t{number % 25}"
+        )
+        for _ in range(50):
+            traffic.send(
+                run.request(), prompt=900, cached=880, queue_seconds=0.1, first_token_seconds=0.5, duration_seconds=1
+            )
             run.turn()
     traffic.firing()
     traffic.ledger.close()
@@ -129,7 +143,15 @@ def ledger_size(directory, options):
             "show r7",
             "diff r1 r5",
         )
-        for command in (*commands, "manifest r7", "alarms", "check", "check --tag run=r7"):
+        for command in (
+            *commands,
+            "manifest r7",
+            "alarms",
+            "check",
+            "check --tag run=r7",
+            "report batch=b --by model,client,task",
+            "transcript r7",
+        ):
             side_by_side(f"served {command}", [lambda d=d, c=command: d.cli(*c.split()) for d in daemons], rounds)
         for path in ("/", "/runs", "/show/r7", "/alarms", "/api/requests", "/metrics"):
             side_by_side(f"GET {path}", [lambda d=d, p=path: get(d, p) for d in daemons], rounds)
@@ -203,6 +225,36 @@ def memory(directory, options):
             )
 
 
+def replies(directory, options):
+    """What keeping a reply adds to served's work on each token and at each ending."""
+    api, text = APIS["chat"], prose(500)
+    events = [
+        api.encode({"id": "x", "choices": [{"index": 0, "delta": {"content": f" {word}"}}]}) for word in text.split()
+    ]
+    ending, traffic = Ending(time=0, outcome="ok", counts=Counts()), Traffic(directory)
+
+    def relay(kind):
+        stream = ReplyStream(api, "m")
+        stream.reply = kind()
+        for event in events:
+            stream.feed(event, lambda _: False)
+
+    class Forgetful(Reply):
+        def add(self, to, piece):
+            pass
+
+    def record(said):
+        with traffic.ledger.transaction():
+            facts.end(traffic.ledger, facts.arrive(traffic.ledger, Arrival(time=0, api="chat"), None), ending, said)
+
+    traffic.ledger.run("PRAGMA synchronous = FULL")
+    said = ReplyText(reasoning="", text=text, tool_calls=())
+    side_by_side(
+        f"relaying {len(events)} tokens, dropped and kept", [partial(relay, Forgetful), partial(relay, Reply)], 200
+    )
+    side_by_side("an ending, without and with them", [partial(record, None), partial(record, said)], 200)
+
+
 def header(directory, options):
     """Reading the header of a GGUF with a 250,000-token vocabulary."""
     writer, path = gguf.GGUFWriter(None, "llama"), directory / "vocabulary.gguf"
@@ -216,4 +268,4 @@ def header(directory, options):
     )
 
 
-CASES = (storage, ledger_size, request_size, memory, header)
+CASES = (storage, ledger_size, request_size, memory, replies, header)

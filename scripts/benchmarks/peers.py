@@ -15,7 +15,7 @@ from served.config.schema import ModelConfig
 from served.engine.build import find_engine
 from served.engine.gpu import choose_gpus
 from served.wire import APIS, sse
-from served.wire.api import Reply
+from served.wire.reply import Reply
 from tests.support.daemon import Daemon, call, send, until
 
 CONTEXT = 32768

@@ -41,13 +41,13 @@ class Moved(NamedTuple):
 
 
 def tokens_moved(old: Item | None, new: Item | None, text_of: TextOf) -> Moved:
-    """A part whose text is gone counts as wholly rewritten."""
+    """Where a text has been pruned, only the sizes can be compared."""
     if not old or not new:
         return Moved(new.tokens if new else 0, old.tokens if old else 0)
     if old.digest == new.digest:
         return Moved(0, 0)
     if (before := text_of(old)) is None or (after := text_of(new)) is None:
-        return Moved(new.tokens, old.tokens)
+        return Moved(max(0, new.tokens - old.tokens), max(0, old.tokens - new.tokens))
     # Text that is only repeated shows in the size. An estimate and a count cannot be subtracted, so that is scaled.
     growth = new.tokens - (
         old.tokens if old.estimated == new.estimated else new.tokens * len(before) // max(1, len(after))

@@ -57,6 +57,8 @@ class AlarmJob:
     def _pass(self, seq: int, request: int, gap: str) -> None:
         if gap:
             alarms.mark_unchecked(self._ledger, request, gap)
+        if self._config.off:
+            alarms.note_rules_off(self._ledger, request, self._config.off)
         self._ledger.move_cursor("watch", seq)
 
     def _judge(self, seq: int, seen: Observation) -> tuple[list[Outcome], str]:
@@ -93,6 +95,7 @@ class AlarmJob:
                 if alarm.clean_since and not alarms.is_heard_from_after(ledger, alarm.id, alarm.clean_since)
             ],
             silenced_by=seen.silenced_by(cause, judgement.series) if cause else None,
+            retractable=seen.raised_by_run(rule.name) if rule.of_whole_run else (),
         )
 
     def _store(self, outcome: Outcome, seen: Observation) -> None:
@@ -110,6 +113,8 @@ class AlarmJob:
                 alarms.update(ledger, number, latest=seen.id)
             if action == "resolve":
                 self._resolve(alarms.get(ledger, number), seen.arrival.time)
+            elif action == "retract":
+                alarms.retract(ledger, number, seen.run)
             elif action == "await_clean_run":
                 alarms.update(ledger, number, clean_since=seen.id)
             else:

@@ -39,7 +39,7 @@ class Judgement:
 
 
 class Transition(NamedTuple):
-    action: Literal["fire", "repeat", "sight", "rely", "resolve", "await_clean_run"]
+    action: Literal["fire", "repeat", "sight", "rely", "retract", "resolve", "await_clean_run"]
     alarm: int = 0
 
 
@@ -56,6 +56,7 @@ def transitions(
     starts_run: bool,
     after_clean_run: Collection[int],
     silenced_by: int | None,
+    retractable: Collection[Alarm] = (),
 ) -> list[Transition]:
     """`firing` are the alarms of this rule, series and scope, and `after_clean_run` those that have had a clean run.
 
@@ -80,6 +81,9 @@ def transitions(
         steps.append(
             Transition("sight", silenced_by) if silenced_by and not judgement.reference else Transition("fire")
         )
+    for alarm in () if finding else retractable:
+        steps.append(Transition("retract", alarm.id))
+        steps += [Transition("resolve", alarm.id)] if alarm.state == "firing" and alarm.runs == 1 else []
     if judgement.reference and judgement.reference.accepted:
         steps.append(Transition("rely", judgement.reference.accepted))
     return steps

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from served.analysis.parsing import sections_of
+from served.analysis.timeline import Phase, split_wall_time
 from served.analysis.variables import shapes_result
 from served.ledger import alarms, facts, fingerprints, parts, references, requests
 from served.ledger.alarms import Alarm
@@ -16,7 +17,7 @@ from served.ledger.store import Ledger
 from served.prompt.diff import Item, items_of, key_of
 from served.prompt.parts import is_steady, stable_text
 from served.prompt.sections import Section
-from served.records import MAIN_KINDS, Condition, Ending, Part, final_counts
+from served.records import MAIN_KINDS, Condition, Ending, Part
 
 
 class History:
@@ -25,7 +26,7 @@ class History:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.observe = functools.lru_cache(maxsize=64)(lambda request: Observation(self, request))
-        self.spent_tokens: dict[int, dict[int, int]] = {}  # by run and request
+        self.records_of = functools.lru_cache(maxsize=32)(functools.partial(requests.records_of, ledger))
         self.leaders: dict[tuple[int, str | None], int] = {}  # by run and agent
         self.heads: dict[int, int] = {}  # by run, the request that stands for it
 
@@ -142,7 +143,8 @@ class Observation:
 
     def silenced_by(self, cause: str, series: Series) -> int | None:
         """An alarm with this cause that was accepted while it fired, of this series if there is one."""
-        accepted = (a for a in alarms.with_cause(self._ledger, cause, "accepted") if a.accepted_from == "firing")
+        found = alarms.with_cause(self._ledger, cause, "accepted")
+        accepted = (a for a in found if a.accepted_from == "firing" and a.scope.kind in ("opening", "run"))
         return min(((alarm.series != series, alarm.id) for alarm in accepted), default=(False, None))[1]
 
     def recent_kinds(self, count: int) -> list[str]:
@@ -153,12 +155,12 @@ class Observation:
     def side_requests(self) -> list[Record]:
         return list(requests.of_kinds(self._ledger, self.run, ("side",)))
 
-    def run_tokens(self) -> int:
-        """Computed and generated in the run so far. Cached tokens cost nothing."""
-        spent = self._history.spent_tokens.setdefault(self.run, {})
-        for record in [self.record] if spent else requests.records_of(self._ledger, self.run):
-            if record.ending and (record.ended_seq or 0) <= (self._ended_seq or 0):
-                counts = final_counts(record.arrival.api, record.ending)
-                tokens = (counts.prompt_tokens or 0) - (counts.cached_tokens or 0) + (counts.output_tokens or 0)
-                spent[record.request.id] = tokens
-        return sum(spent.values())
+    def run_so_far(self) -> list[Record]:
+        """Its requests that had ended when this one did."""
+        return [r for r in self._history.records_of(self.run) if r.ended_seq and r.ended_seq <= (self._ended_seq or 0)]
+
+    def wall_time(self, records: list[Record]) -> dict[Phase, float]:
+        return split_wall_time(self._ledger, records)
+
+    def raised_by_run(self, rule: str) -> list[Alarm]:
+        return [alarm for alarm in alarms.raised_in(self._ledger, self.run) if alarm.rule == rule]

@@ -26,7 +26,7 @@ def verdict_of(ledger: Ledger, records: list[Record]) -> Verdict:
         return Verdict("tainted", f"it raised alarm{'s' * (len(tainting) > 1)} {listed}", tainting)
     if gap := _gap(ledger, records):
         return Verdict("not_checked", gap, [])
-    off = alarms.remembered_config(ledger).off
+    off = alarms.rules_off_in(ledger, run)
     return Verdict("clean", "every request was judged" + f", with {', '.join(off)} turned off" * bool(off), [])
 
 

@@ -6,12 +6,12 @@ import msgspec
 
 from served import paths
 from served.analysis import progress, totals
-from served.analysis.counting import Counted, count_parts
+from served.analysis.counting import Counted, count_parts, count_reasoning
 from served.analysis.grouping import Grouper
 from served.analysis.misses import find_miss
 from served.analysis.parsing import Parsed, fingerprint_of, parse
 from served.analysis.progress import surviving
-from served.ledger import derived, facts, fingerprints, parts, requests
+from served.ledger import derived, facts, fingerprints, parts, replies, requests, runs
 from served.ledger.fingerprints import RequestFingerprint
 from served.ledger.store import Ledger
 from served.prompt.split import split
@@ -94,9 +94,15 @@ class Analyser:
             condition = msgspec.structs.replace(condition, tokenizer_path=None)
         is_first = requests.get(self._ledger, request).opens
         sections = split(parsed.client, parsed.conversation, condition.template_omits, is_first=is_first)
-        return count_parts(
+        counted = count_parts(
             self._ledger, sections, fingerprint.identity, condition, ending.counts.prompt_tokens, self._generation
         )
+        # A reply that was neither streamed nor finished is kept as raw text, with its thinking in it.
+        if arrival.stream or ending.outcome == "ok":
+            counted.reasoning_tokens = count_reasoning(
+                replies.load(self._ledger, request), ending.counts.output_tokens, condition
+            )
+        return counted
 
     def _earlier_condition(self, seq: int, model: str | None) -> Condition:
         """For its vocabulary, when a request ended before it reached an engine."""
@@ -104,10 +110,13 @@ class Analyser:
         return launch.condition if launch else Condition()
 
     def _close(self, grouper: Grouper, request: int, arrival: Arrival, counted: Counted | None) -> None:
-        ledger, ending = self._ledger, facts.get(self._ledger, Ending, request)
-        row = requests.get(ledger, request)
+        ledger = self._ledger
         if counted:
             counted.store(ledger, request)
+        row, _, ending, _ = requests.record(ledger, request)
+        assert ending
+        if ending.reply_id:
+            runs.link(ledger, replies.id_key(ending.reply_id), request)
         grouper.link_reply(ending)
         if miss := find_miss(ledger, request, row.parent, ending) if row.parent else None:
             requests.set_miss(ledger, request, miss)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import msgspec
 
 from served.engine.tokenizer import estimate_tokens, open_tokenizer
-from served.ledger import parts
+from served.ledger import parts, replies
 from served.ledger.store import Ledger
 from served.prompt.client import Identity
 from served.prompt.parts import is_preamble, to_part
 from served.prompt.sections import Section
-from served.records import Condition, Part
+from served.records import Condition, Part, ReplyText
 
 
 @dataclass
@@ -22,8 +22,11 @@ class Counted:
     known: dict[bytes, int] = field(default_factory=dict)
     new: dict[bytes, Part] = field(default_factory=dict)
     counts: dict[bytes, int] = field(default_factory=dict)
+    reasoning_tokens: int | None = None
 
     def store(self, ledger: Ledger, request: int) -> None:
+        if self.reasoning_tokens is not None:
+            replies.set_reasoning_tokens(ledger, request, self.reasoning_tokens)
         parts.save_token_counts(ledger, self.counts)
         ids = self.known | parts.known(ledger, list(self.new))
         ids |= {key: parts.add(ledger, key, part) for key, part in self.new.items() if key not in ids}
@@ -78,3 +81,15 @@ def _tokens(ledger: Ledger, counted: Counted, condition: Condition, text: str) -
         return None
     counted.counts[key] = tokenizer.count(text)
     return counted.counts[key]
+
+
+def count_reasoning(said: ReplyText | None, output_tokens: int | None, condition: Condition) -> int | None:
+    """The engine counts only the whole output. Tokenizing the text again can be off by a few tokens."""
+    if said is None or output_tokens is None:
+        return None
+    if not said.reasoning or not (said.text or said.tool_calls):
+        # A hosted model may think without showing it.
+        return output_tokens if said.reasoning else None if condition.upstream else 0
+    path, vocabulary = condition.tokenizer_path, condition.vocabulary_sha256
+    tokenizer = open_tokenizer(path, vocabulary) if path and vocabulary else None
+    return min(output_tokens, tokenizer.count(said.reasoning)) if tokenizer else None

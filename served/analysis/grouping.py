@@ -17,6 +17,7 @@ from served.records import Arrival, Ending, Kind
 
 RETRY_SECONDS = 120  # a client with no id retries within this; a later identical request is a rerun
 ACTIVE_SECONDS = 1800
+_BY_HAND = ("curl", "wget", "httpie")
 
 
 class Placement(NamedTuple):
@@ -79,16 +80,27 @@ class Grouper:
         """Another program's call to a run's address, such as the agent's own curl or the harness's test of the URL."""
         if not (run := self._latest_run("any client", self._tag)):
             return None
-        owner = fingerprints.get(self._ledger, requests.first_of(self._ledger, run).id).identity
-        if owner.client == self._identity.client:
+        first = requests.record(self._ledger, requests.first_of(self._ledger, run).id)
+        owner, own = fingerprints.get(self._ledger, first.request.id).identity, self._identity
+        if owner.client == own.client or self._latest_run("session", own.parent_session or own.session) not in (
+            None,
+            run,
+        ):
             return None
-        if not _is_agent(self._identity):
+        latest = next((r for r in requests.newest_first(self._ledger, run) if r.kind != "side"), first.request)
+        ending = self._ending(latest.id)
+        if _is_agent(owner) and _is_agent(own) and ending and not ending.calls:
+            return None  # the owner is not at work, so this is no program that it has started
+        rank = [
+            (_is_agent(who), who.client not in _BY_HAND, size or 0)
+            for who, size in ((own, self._arrival.body_bytes), (owner, first.arrival.body_bytes))
+        ]
+        if _is_agent(owner) or (latest.kind == "turn" and not _is_agent(own)) or rank[0] <= rank[1]:
             return Placement(run, "side", f"run tag; the run is {owner.client}'s")
-        if not _is_agent(owner):  # the stray calls came first
-            requests.make_sides(self._ledger, run)
-            for kind, value in (("tag", self._tag), ("session", self._identity.session)):
-                if value:
-                    runs.link(self._ledger, self._key(kind, value), run)
+        requests.demote(self._ledger, run)  # the stray calls came first
+        for kind, value in (("tag", self._tag), ("session", own.session)):
+            if value:
+                runs.link(self._ledger, self._key(kind, value), run)
         return None
 
     def link_reply(self, ending: Ending) -> None:

@@ -9,7 +9,7 @@ from served.ledger.samples import Sample
 from served.ledger.store import Ledger
 from served.prompt.clients import client_named
 from served.prompt.parts import PREAMBLE_KINDS, preamble_tokens
-from served.records import Arrival, Condition, Ending, Launch, Miss, Part, final_counts, was_processed
+from served.records import CUT_OFF, Arrival, Condition, Ending, Launch, Miss, Part, final_counts, was_processed
 
 # Clients choose these values. Past the limit, new ones are counted as "other".
 LABEL_LIMITS = {"client": 16, "profile": 64}
@@ -32,6 +32,8 @@ METRICS = {
     "served_prompt_tokens_total": Metric("counter", _USE, "Prompt tokens, cached ones included."),
     "served_cached_tokens_total": Metric("counter", _USE, "Prompt tokens that came from a cache."),
     "served_output_tokens_total": Metric("counter", _USE, "Tokens generated."),
+    "served_reasoning_tokens_total": Metric("counter", _USE, "Tokens generated that were thinking."),
+    "served_replies_cut_off_total": Metric("counter", (*_USE, "reason"), "Replies that a limit stopped."),
     "served_draft_tokens_total": Metric("counter", ("model",), "Tokens drafted."),
     "served_draft_accepted_tokens_total": Metric("counter", ("model",), "Drafted tokens that were accepted."),
     "served_cache_misses_total": Metric("counter", (*_USE, "cause"), "Turns that reused less than they could."),
@@ -100,6 +102,9 @@ def count_request(ledger: Ledger, client: str, kind: str, arrival: Arrival, endi
     totals.add("served_prompt_tokens_total", counts.prompt_tokens)
     totals.add("served_cached_tokens_total", counts.cached_tokens)
     totals.add("served_output_tokens_total", counts.output_tokens)
+    totals.add("served_reasoning_tokens_total", counts.reasoning_tokens)
+    for reason in CUT_OFF if ending.stop_reason else ():
+        totals.add("served_replies_cut_off_total", int(ending.stop_reason == reason), reason=reason)
     totals.add("served_draft_tokens_total", counts.draft_tokens)
     totals.add("served_draft_accepted_tokens_total", counts.draft_accepted)
     totals.add("served_snapshot_restores_total", int(ending.cache_source == "snapshot"))

@@ -9,14 +9,24 @@ from served.variables import Values
 
 def shapes_result(record: Record) -> bool:
     """A title or a compaction has settings of its own, and a refused request's had no effect."""
-    reached_model = record.ending is not None and record.ending.outcome in ("ok", "cancelled")
+    ending = record.ending
+    reached_model = ending is not None and (
+        ending.outcome == "ok" or (ending.outcome == "cancelled" and bool(ending.launch))
+    )
     return reached_model and record.request.kind in (*MAIN_KINDS, "subagent")
 
 
-def client_values(record: Record, fingerprint: RequestFingerprint) -> Values:
-    identity, arrival = fingerprint.identity, record.arrival
-    return variables.of_client(
-        identity.client, identity.version, arrival.sampler_overrides, arrival.output_limit, fingerprint.settings or {}
+def client_values(record: Record, fingerprint: RequestFingerprint, condition: Condition | None) -> Values:
+    """Without what the model's config took away."""
+    identity, arrival, condition = fingerprint.identity, record.arrival, condition or Condition()
+    limit = min(filter(None, (arrival.output_limit, condition.max_output_tokens)), default=arrival.output_limit)
+    values = variables.of_client(
+        identity.client, identity.version, arrival.sampler_overrides, limit, fingerprint.settings or {}
+    )
+    return (
+        {name: value for name, value in values.items() if name != "thinking"} | {"sampler": {}}
+        if condition.pin
+        else values
     )
 
 
@@ -30,5 +40,7 @@ def is_adapted_limit(earlier: Record, record: Record, condition: Condition | Non
         asked = ((of.ending and of.ending.counts.prompt_tokens) or 0) + (of.arrival.output_limit or 0)
         return bool(condition and condition.context and 0.9 <= asked / condition.context <= 1.05)
 
+    if record.ending.outcome != "ok" and new < old:  # its whole prompt may not have been counted
+        return True
     was_cut = bool(parent and parent.ending and parent.ending.counts.output_tokens == parent.arrival.output_limit)
     return (fills_context(record) and (new < old or fills_context(earlier))) or (new > old and was_cut)

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 import click
 
 from served.cli.options import Place, selection, with_daemon, with_json, with_limit, with_place, with_selection
-from served.cli.output import print_json
+from served.cli.output import print_exactly, print_json
 from served.errors import ServedError
 
 
@@ -52,23 +52,34 @@ def runs(place: Place, select: str, limit: int, as_json: bool) -> None:
 @click.command()
 @click.argument("name", metavar="ID")
 @click.option("--body", is_flag=True, help="Write the body, byte for byte.")
+@click.option("--prompt", is_flag=True, help="Write the prompt as the chat template rendered it.")
+@click.option("--reply", is_flag=True, help="Print what the model said.")
 @with_place
 @with_json
-def show(name: str, body: bool, place: Place, as_json: bool) -> None:
-    """Show a request, or a run and its first request, part by part."""
+def show(name: str, body: bool, prompt: bool, reply: bool, place: Place, as_json: bool) -> None:
+    """Show a request, or a run and its first request, part by part. ID can also be a reply's id."""
     from served.cli import render
+    from served.cli.batch import print_reply
     from served.ledger import bodies
-    from served.logs import printable
+    from served.ledger.requests import record
     from served.reports import detail
     from served.reports.names import request_named
 
+    if body + prompt + reply > 1:
+        raise ServedError("give one of --body, --prompt and --reply.")
     with place.read("if behind") as ledger:
-        if not body:
+        if reply:
+            return (print_json if as_json else print_reply)(detail.reply_to(ledger, name))
+        if not (body or prompt):
             return (print_json if as_json else render.shown)(detail.show(ledger, name))
         number, _ = request_named(ledger, name)
         if (raw := bodies.load(ledger, number)) is None:
             raise ServedError(f"request {number} has no body: it was pruned, imported, or refused before it was read.")
-    return click.echo(printable(raw.decode(errors="replace")) if sys.stdout.isatty() else raw, nl=sys.stdout.isatty())
+        if prompt:
+            from served.cli.prompt import rendered_prompt
+
+            raw = rendered_prompt(place.config(), ledger, record(ledger, number), raw).encode()
+    return print_exactly(raw)
 
 
 @click.command()

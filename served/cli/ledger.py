@@ -1,6 +1,5 @@
 """The commands that look after the ledger."""
 
-import csv
 import json
 import re
 import sys
@@ -11,7 +10,7 @@ from typing import Any, TextIO
 import click
 
 from served.cli.options import FILE, Place, selection, with_json, with_place, with_selection
-from served.cli.output import print_json, say
+from served.cli.output import print_csv, print_json, say
 from served.errors import ServedError
 
 _HEAD = r"(\d{1,18}):([0-9a-f]{64})"
@@ -54,19 +53,10 @@ def backup(directory: Path, place: Place) -> None:
         say(str(ledger.copy_into(directory)))
 
 
-def _cell(value: Any) -> Any:
-    from served.logs import printable
-
-    text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
-    if not isinstance(text, str):
-        return text
-    return ("'" if text.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(text)  # or it is a formula
-
-
 @click.command()
 @click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl", help="Default: jsonl.")
 @click.option("--runs", "by_run", is_flag=True, help="One row for each run, and not for each request.")
-@click.option("--bodies", "with_bodies", is_flag=True, help="Add each request's body, in base64.")
+@click.option("--bodies", "with_bodies", is_flag=True, help="Add each request's body, in base64, and its reply.")
 @with_place
 @with_selection
 def export(form: str, by_run: bool, with_bodies: bool, place: Place, select: str) -> None:
@@ -75,27 +65,29 @@ def export(form: str, by_run: bool, with_bodies: bool, place: Place, select: str
 
     import msgspec
 
-    from served.ledger import bodies
+    from served.ledger import bodies, replies
     from served.reports.requests import request_numbered
     from served.reports.runs import run_view
+    from served.reports.totals import Totals
+
+    def row_of(number: int) -> dict[str, Any]:
+        row: dict[str, Any] = msgspec.to_builtins((run_view if by_run else request_numbered)(ledger, number))
+        if with_bodies:
+            raw = bodies.load(ledger, number)
+            row["body_base64"] = None if raw is None else base64.b64encode(raw).decode()
+            row["reply"] = msgspec.to_builtins(replies.load(ledger, number))
+        return dict(sorted(row.items(), key=lambda item: by_run and item[0] in Totals.__struct_fields__))
 
     if by_run and with_bodies:
         raise ServedError("--bodies is for requests. Leave out --runs.")
     with place.read("if behind" if by_run else "no") as ledger:
-        chosen, writer = selection(select), None
+        chosen = selection(select)
         if not (numbers := (chosen.runs if by_run else chosen.requests)(ledger)):
             raise ServedError("no request matches, so there is nothing to export.")
-        for number in numbers:
-            row = msgspec.to_builtins((run_view if by_run else request_numbered)(ledger, number))
-            if with_bodies:
-                raw = bodies.load(ledger, number)
-                row["body_base64"] = None if raw is None else base64.b64encode(raw).decode()
-            if form == "jsonl":
-                sys.stdout.write(json.dumps(row) + "\n")
-                continue
-            if writer is None:
-                (writer := csv.writer(sys.stdout)).writerow(row)
-            writer.writerow(map(_cell, row.values()))
+        if form == "csv":
+            print_csv(map(row_of, numbers))
+        else:
+            sys.stdout.writelines(json.dumps(row_of(number)) + "\n" for number in numbers)
 
 
 @click.command("import")

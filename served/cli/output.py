@@ -1,6 +1,8 @@
 """Printing. Text that a client sent passes through `printable`, so it cannot steer the terminal."""
 
+import csv
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
@@ -18,6 +20,30 @@ def print_json(value: Any) -> None:
     import msgspec
 
     click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def _cell(value: Any) -> Any:
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list | tuple) else value
+    if not isinstance(text, str):
+        return text
+    return ("'" if text.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(text)  # or it is a formula
+
+
+def print_csv(rows: Iterable[dict[str, Any]]) -> None:
+    writer = csv.writer(sys.stdout)
+    for index, row in enumerate(rows):
+        writer.writerows(map(_cell, cells) for cells in ((row, row.values()) if index == 0 else (row.values(),)))
+
+
+def print_exactly(data: bytes) -> None:
+    """Byte for byte to a file or pipe. On a terminal, control characters are spelled out."""
+    click.echo(printable(data.decode(errors="replace")) if sys.stdout.isatty() else data, nl=sys.stdout.isatty())
+
+
+def duration(value: float | None) -> str:
+    if value is None or value < 100:
+        return "-" if value is None else f"{value:.1f} s"
+    return f"{value / 60:.1f} min" if value < 6000 else f"{value / 3600:,.1f} h"
 
 
 def number(value: float | None, estimated: bool = False) -> str:

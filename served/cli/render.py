@@ -1,7 +1,7 @@
 """Requests, runs and their differences, for a terminal."""
 
-from served.cli.output import fields, local_time, number, pairs, percent, say, seconds, table
-from served.records import Condition, Miss
+from served.cli.output import duration, fields, local_time, number, pairs, percent, say, seconds, table
+from served.records import CUT_OFF, Condition, Miss
 from served.reports.breakdown import breakdown
 from served.reports.compare import Comparison, Value
 from served.reports.detail import PartView, RequestDetail
@@ -10,6 +10,7 @@ from served.reports.requests import RequestView
 from served.reports.runs import RunView
 
 _BAR_WIDTH = 24
+_PHASES = ("wall", "queue", "load", "prefill", "decode", "unsplit", "agent")
 _MAIN_SAMPLER_KEYS = ("temperature", "top_k", "top_p", "min_p")
 
 
@@ -42,7 +43,7 @@ def requests(found: list[RequestView]) -> None:
                     r.client,
                     r.model,
                     r.kind,
-                    r.outcome or "in flight",
+                    r.stop_reason if r.stop_reason in CUT_OFF else r.outcome or "in flight",
                 ),
                 *(number(getattr(r, key)) for key in ("prompt_tokens", "cached_tokens", "output_tokens")),
                 *(_drafts(r), seconds(r.first_token_seconds)),
@@ -62,7 +63,8 @@ def runs(found: list[RunView]) -> None:
             "model",
             ">preamble",
             ">requests",
-            ">tool calls",
+            ">wall",
+            ">cut off",
             ">prompt",
             ">cached",
             ">output",
@@ -78,7 +80,7 @@ def runs(found: list[RunView]) -> None:
                     r.model,
                     number(r.preamble_tokens, r.estimated),
                 ),
-                *(r.requests, r.tool_calls, number(r.prompt_tokens), percent(r.cache_hit_rate)),
+                *(r.requests, duration(r.wall_seconds), r.cut_off, number(r.prompt_tokens), percent(r.cache_hit_rate)),
                 *(number(r.output_tokens), pairs({key: value for key, value in r.tags.items() if key != "run"})),
             )
             for r in found
@@ -93,6 +95,7 @@ def _miss(miss: Miss) -> str:
 
 def _tokens(view: RequestView | RunView) -> str:
     said = ", ".join(f"{number(getattr(view, f'{kind}_tokens'))} {kind}" for kind in ("prompt", "cached", "output"))
+    said += f" ({view.reasoning_tokens:,} reasoning)" if view.reasoning_tokens else ""
     return said + (f", {_drafts(view)} drafts accepted" if view.draft_tokens else "")
 
 
@@ -107,6 +110,14 @@ def _summary(run: RunView) -> None:
             ("not counted", run.uncounted_requests and f"{run.uncounted_requests} requests have no final counts"),
             ("cache hits", run.cache_hit_rate is not None and percent(run.cache_hit_rate)),
             *(("cache miss", f"request {miss.request}, {_miss(miss)}") for miss in run.cache_misses),
+            (
+                "time",
+                run.wall_seconds
+                and ", ".join(
+                    f"{p} {duration(getattr(run, f'{p}_seconds'))}" for p in _PHASES if getattr(run, f"{p}_seconds")
+                ),
+            ),
+            ("cut off", run.cut_off),
             ("tool calls", str(run.tool_calls)),
             ("never called", ", ".join(tool.name for tool in unused)),
             (
@@ -156,6 +167,7 @@ def shown(view: RequestDetail) -> None:
             ("engine", view.engine_build and f"{view.engine_build} on {condition.device}, {condition.mtp_summary}"),
             ("outcome", f"{view.outcome or 'in flight'} {view.error or ''}"),
             ("tokens", _tokens(view)),
+            ("reply", ", ".join(filter(None, (view.stop_reason, view.reply_id)))),
             ("cached from", view.cache_source),
             ("cache miss", view.cache_miss and _miss(view.cache_miss)),
             ("time", ", ".join(times)),
@@ -224,6 +236,8 @@ def comparison(found: Comparison) -> None:
             say(f"{difference.variable} varies within {' and '.join(difference.within)}.")
     for gap in found.not_checked:
         say(f"Run {gap.run} cannot be compared: {gap.reason}.")
+    if found.tainted:
+        say(f"Tainted, as `served check` explains: {', '.join(found.tainted)}.", fg="red")
     if found.unseen:
         say(f"Behind an upstream, served cannot see: {', '.join(found.unseen)}.")
     names, visible = (

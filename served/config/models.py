@@ -14,7 +14,7 @@ from served.errors import ServedError
 from served.records import Json
 
 SOURCES = ("path", "hf", "upstream")
-FOR_UPSTREAM = {"upstream", "upstream_key", "tokenizer", "aliases", "context"}
+FOR_UPSTREAM = {"upstream", "upstream_key", "tokenizer", "aliases", "context", "max_output_tokens", "pin"}
 
 # Flags that served sets or depends on, each with the key to use in its place.
 MANAGED_FLAGS = {

@@ -18,6 +18,7 @@ RULES = (
     "condition",
     "settings",
     "budget",
+    "queue",
 )
 
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1, description="a whole number above 0, without quotes or a unit")]
@@ -50,6 +51,8 @@ class ModelConfig(Struct, frozen=True):
     draft_tokens: Count = 3
     draft: Text | None = None
     projector: Text | None = None
+    max_output_tokens: Count | None = None
+    pin: Flag = False
     embeddings: Flag = False
     warm_start: Flag = True
     idle_unload_seconds: Amount | None = None

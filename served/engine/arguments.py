@@ -41,4 +41,9 @@ def model_arguments(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu]) -
 def environment(gpus: Sequence[Gpu], home: str) -> dict[str, str]:
     """No LLAMA_ARG_*, no user's config.ini and none of the daemon's secrets."""
     inherited = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
-    return inherited | {"HOME": home, "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)}
+    # With the second, /slots has the text of a reply so far, which is the only way to it for one that is not streamed.
+    return inherited | {
+        "HOME": home,
+        "LLAMA_SERVER_SLOTS_DEBUG": "1",
+        "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus),
+    }

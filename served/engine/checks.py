@@ -74,6 +74,12 @@ async def template_omissions(process: Process) -> tuple[str, ...]:
     return ()
 
 
+def template_sha256(props: Json) -> str:
+    return hashlib.sha256(
+        (props.get("chat_template", "") + props.get("chat_template_tool_use", "")).encode()
+    ).hexdigest()
+
+
 def sampler_sources(model: ModelConfig, weights: Weights, defaults: Json) -> dict[str, str]:
     def source(name: str, key: sampler.Key) -> str:
         if name in model.sampler or set(key.flags) & set(model.engine_args):

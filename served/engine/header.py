@@ -106,3 +106,18 @@ def _parse(cursor: _Cursor) -> tuple[Header, int]:
         "vocabulary_sha256": vocabulary.hexdigest(),
     }
     return msgspec.convert(fields, Header), cursor.at + padding + data_bytes
+
+
+def tokenizer_entries(path: str) -> tuple[list[bytes], int]:
+    """The header's entries for the vocabulary and the chat template, byte for byte, and the number of tokens."""
+    read_header(path)
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        cursor, entries, tokens = _Cursor(data), [], 0
+        _version, _tensors, count = cursor.number(_U32), cursor.number(_U64), cursor.number(_U64)
+        for _ in range(count):
+            start, key = cursor.at, cursor.string()
+            if key == "tokenizer.ggml.tokens":
+                (tokens,) = _U64.unpack_from(data, cursor.at + 2 * _U32.size)
+            cursor.value()
+            entries += [data[start : cursor.at]] if key.startswith("tokenizer.") or key == "general.name" else []
+    return entries, tokens

@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-import hashlib
+import itertools
 import logging
 import os
 from dataclasses import dataclass
@@ -20,10 +20,11 @@ from served.engine.gpu import Gpu, choose_gpus
 from served.engine.process import EngineCallError, Process
 from served.engine.weights import Weights, find_weights
 from served.errors import ServedError
-from served.records import Condition
+from served.records import Condition, Json
 
 log = logging.getLogger(__name__)
 SYSTEM_ENGINE_CONFIG = Path("/etc/llama.cpp/config.ini")  # the engine reads this and cannot be told not to
+_LIMIT_FLAGS = ("-n", "--predict", "--n-predict")
 
 
 class _NotDraftingError(ServedError):
@@ -49,6 +50,13 @@ class Engine:
     condition: Condition
     log_is_readable: bool
     launch: int | None = None  # its record in the ledger
+    samplers_used: dict[str, Json] = dataclasses.field(default_factory=dict)  # by the overrides that led to each
+
+    @property
+    def output_limit(self) -> int | None:
+        """For a request that has none."""
+        given = (value for flag, value in itertools.pairwise(self.condition.engine_args) if flag in _LIMIT_FLAGS)
+        return next((int(value) for value in given if value.isdigit()), None)
 
     def files_changed(self) -> bool:
         """A deleted file stays mapped as it was. A rewritten one may not."""
@@ -125,10 +133,9 @@ class Launcher:
             checks.check_offload(model, process)
         settings = props["default_generation_settings"]
         defaults = sampler.from_engine(settings["params"])
-        template = props.get("chat_template", "") + props.get("chat_template_tool_use", "")
         condition = replace(
             plan.condition,
-            template_sha256=hashlib.sha256(template.encode()).hexdigest(),
+            template_sha256=checks.template_sha256(props),
             template_omits=await checks.template_omissions(process),
             engine_build=await asyncio.to_thread(
                 checks.build_identity, plan.binary, process.pid, props["build_info"], self.file_cache
@@ -151,6 +158,8 @@ class Launcher:
             speculation=weights.speculation,
             draft_tokens=model.draft_tokens if weights.speculation else None,
             warm_start=model.warm_start,
+            max_output_tokens=model.max_output_tokens,
+            pin=model.pin or None,
         )
         engine = Engine(plan, process, condition, readable)
         if engine.files_changed():

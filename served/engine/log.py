@@ -10,6 +10,7 @@ from dataclasses import dataclass
 _SLOT_LINE = re.compile(r"slot +\S+ id +(\d+) \| task \d+ \| +(.*)")
 _TIMING = re.compile(r"(prompt )?eval time = +([\d.]+) ms / +(\d+) tokens")
 _DRAFT = re.compile(r"draft acceptance = \S+ \( *(\d+) accepted / +(\d+) generated")
+_STOPPED = re.compile(r"n_tokens = (\d+), truncated = (\d)")
 _OFFLOADED = re.compile(r"offloaded (\d+)/(\d+) layers")
 _PROBLEM = re.compile(r"error|fail|invalid|unknown|unable|cannot|not supported|assert|abort", re.IGNORECASE)
 _OUT_OF_MEMORY = re.compile(
@@ -20,7 +21,7 @@ _OUT_OF_MEMORY = re.compile(
 
 @dataclass
 class Report:
-    """The engine's account of one finished generation."""
+    """The engine's account of one generation that has stopped."""
 
     computed_tokens: int = 0
     output_tokens: int | None = None
@@ -28,6 +29,8 @@ class Report:
     decode_seconds: float = 0
     draft_tokens: int = 0
     draft_accepted: int = 0
+    slot_tokens: int | None = None
+    truncated: bool = False  # the context was full
 
 
 class EngineLog:
@@ -64,6 +67,8 @@ class EngineLog:
         elif match := _DRAFT.match(said):
             report.draft_accepted, report.draft_tokens = int(match[1]), int(match[2])
         elif said.startswith("stop processing"):
+            if match := _STOPPED.search(said):
+                report.slot_tokens, report.truncated = int(match[1]), match[2] == "1"
             self._done[slot] = self._open.pop(slot)
             self._reported.set()
 
@@ -74,7 +79,11 @@ class EngineLog:
         """Of the generation that has just ended on this slot. The log can trail the reply by a moment."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(2):
-                while slot in self._open or slot not in self._done or self._done[slot].output_tokens != output_tokens:
+                while (
+                    slot in self._open
+                    or slot not in self._done
+                    or output_tokens not in (None, self._done[slot].output_tokens)
+                ):
                     self._reported.clear()
                     await self._reported.wait()
                 return self._done.pop(slot)

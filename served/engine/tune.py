@@ -15,7 +15,8 @@ from served.engine.process import EngineCallError
 from served.errors import ServedError
 from served.records import Json
 from served.wire import APIS
-from served.wire.api import Api, Reply
+from served.wire.api import Api
+from served.wire.reply import Reply
 
 log = logging.getLogger(__name__)
 Workload = list[tuple[Api, Json]]

@@ -27,7 +27,7 @@ class Capture:
         assert exchange.model
         if not api.count_path:
             raise RequestError(400, "`served capture` answers Chat Completions, Messages and Responses only.")
-        exchange.launch = await self._launches.of(exchange.model)
+        exchange.launch, _ = await self._launches.of(exchange.model)
         # Clients need a usage to go on, so they get zeros. No engine counted anything, so the ledger gets none.
         whole, events = api.canned(exchange.model_asked or MODEL, Counts(), "Done.", None)
         return api.encode_stream(events) if exchange.stream else msgspec.json.encode(whole)

@@ -1,5 +1,6 @@
 """One request on its way through the gateway."""
 
+import dataclasses
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,10 +11,12 @@ from served.config.schema import ModelConfig
 from served.errors import ContextOverflowError, RequestError
 from served.prompt.client import Client, Identity
 from served.prompt.clients import KEPT_HEADERS, client_for
-from served.records import Arrival, Ending, Json, Outcome, Source
-from served.wire.api import Api, Repaired, Reply
+from served.records import Arrival, Condition, Ending, Json, Outcome, Source
+from served.wire import policy
+from served.wire.api import Api, Repaired
 from served.wire.body import as_text
 from served.wire.conversation import Conversation
+from served.wire.reply import Reply
 from served.wire.stream import ReplyStream
 
 MAX_NAME_LENGTH = 200
@@ -34,7 +37,10 @@ class Exchange:
 
     # What the backend learns.
     relayed_error: RequestError | None = None  # an upstream's, which reaches the client in the upstream's own words
+    client_left: bool = False
     launch: int | None = None
+    repairs: tuple[str, ...] = ()
+    energy_joules: float | None = None
     sampler_changes: Json | None = None
     not_shown: tuple[str, ...] = ()
     cache_source: str | None = None
@@ -82,6 +88,14 @@ class Exchange:
     def elapsed(self) -> float:
         return time.monotonic() - self.started
 
+    def fit_to(self, condition: Condition) -> bool:
+        """Makes the repairs that depend on the model, and says whether there were any."""
+        fitted = dataclasses.replace(self.repaired, repairs=[], not_shown=[])
+        policy.impose(self.api, fitted, condition)
+        self.repaired.body, self.repairs = fitted.body, _condensed(fitted.repairs)
+        self.not_shown = _condensed(fitted.not_shown)
+        return bool(self.repairs)
+
     def arrival(self, source: Source) -> Arrival:
         asked, model = self.model_asked, self.model
         return Arrival(
@@ -114,7 +128,7 @@ class Exchange:
             launch=self.launch,
             model_answered=answered[:MAX_NAME_LENGTH] if answered else None,
             sampler_changes=self.sampler_changes,
-            calls=tuple(self.reply.calls),
+            calls=tuple((call.id, call.name) for call in self.reply.calls.values()),
             not_shown=self.not_shown,
             cache_source=self.cache_source if counts.cached_tokens else None,
             swapped_out=self.swapped_out,
@@ -122,6 +136,10 @@ class Exchange:
             first_token_seconds=_rounded(self.first_token_seconds),
             decode_seconds=_rounded(self.decode_seconds),
             duration_seconds=_rounded(self.elapsed()),
+            energy_joules=self.energy_joules,
+            repairs=self.repairs,
+            stop_reason=self.reply.stop_reason if outcome == "ok" else None,
+            reply_id=self.reply.id and self.reply.id[:MAX_NAME_LENGTH],
         )
 
 

@@ -14,17 +14,20 @@ from served.records import Condition, Launch
 class ExternalLaunches:
     def __init__(self, recorder: Recorder, file_cache: FileCache) -> None:
         self._recorder, self._files = recorder, file_cache
-        self._recorded: dict[str, tuple[ModelConfig, int]] = {}
+        self._recorded: dict[str, tuple[ModelConfig, int, Condition]] = {}
 
-    async def of(self, model: ModelConfig) -> int:
+    async def of(self, model: ModelConfig) -> tuple[int, Condition]:
         """Recorded when first needed, and again after the model's config changes."""
         if model.name not in self._recorded or self._recorded[model.name][0] != model:
-            condition = Condition(context=model.context, upstream=model.upstream)
+            condition = Condition(
+                context=model.context,
+                upstream=model.upstream,
+                max_output_tokens=model.max_output_tokens,
+                pin=model.pin or None,
+            )
             if model.tokenizer:
                 vocabulary = (await asyncio.to_thread(self._files.header, model.tokenizer)).vocabulary_sha256
                 condition = replace(condition, vocabulary_sha256=vocabulary, tokenizer_path=model.tokenizer)
-            self._recorded[model.name] = (
-                model,
-                await self._recorder.launched(Launch(time=time.time(), model=model.name, condition=condition)),
-            )
-        return self._recorded[model.name][1]
+            launch = await self._recorder.launched(Launch(time=time.time(), model=model.name, condition=condition))
+            self._recorded[model.name] = model, launch, condition
+        return self._recorded[model.name][1:]

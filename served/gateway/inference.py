@@ -19,7 +19,7 @@ from served.gateway.routing import Router
 from served.ledger.recorder import Recorder
 from served.records import Outcome, Source
 from served.wire import body, tags
-from served.wire.api import Api
+from served.wire.api import Api, Repaired
 
 log = logging.getLogger(__name__)
 _CLOSING_SECONDS = 3
@@ -69,7 +69,9 @@ class Endpoint:
             try:
                 cause = refusal or exchange.relayed_error
                 status = cause.status if cause else 200 if outcome == "ok" else None
-                await gateway.recorder.end(await recorded, exchange.ending(outcome, status, cause))
+                await gateway.recorder.end(
+                    await recorded, exchange.ending(outcome, status, cause), exchange.reply.said()
+                )
             except LedgerError as error:
                 refusal = as_request_error(error)
             if outcome != "cancelled":
@@ -82,7 +84,9 @@ class Endpoint:
         exchange.tags = tags.parse_tags(path_tags, *in_headers)
         exchange.body, mended = body.decode(raw)
         exchange.model = self._gateway.router.route(self._gateway.config(), exchange)
-        if not exchange.model.upstream:
+        if exchange.model.upstream:
+            exchange.repaired = Repaired(dict(exchange.body))
+        else:
             exchange.repaired = self._api.repair(exchange.body)
             exchange.repaired.repairs += ["replaced half a surrogate pair with U+FFFD"] if mended else []
 
@@ -104,6 +108,7 @@ class Endpoint:
             await asyncio.wait([recorded])
             if not recorded.exception():
                 await until_disconnect(receive)
+                exchange.client_left = True
             if exchange.reply.closing:  # clients hang up as soon as they have seen the end
                 await asyncio.sleep(_CLOSING_SECONDS)
             work.cancel()

@@ -1,17 +1,18 @@
 """Answers a request with a model that served runs."""
 
-import contextlib
+import asyncio
 import functools
 from typing import Any
 
 import aiohttp
 import msgspec
 
-from served import sampler
+from served.engine.energy import EnergyMeter
 from served.engine.launcher import Engine
 from served.engine.pool import Pool
 from served.engine.process import JSON_HEADERS, EngineCallError
 from served.errors import ContextOverflowError, RequestError
+from served.gateway import accounting
 from served.gateway.exchange import Exchange
 from served.gateway.relay import error_message, read_whole, relay
 from served.gateway.response_writer import ResponseWriter
@@ -26,30 +27,32 @@ from served.wire.body import as_count, as_object
 class Local:
     def __init__(self, pool: Pool, prefix_cache: PrefixCache) -> None:
         self._pool, self._prefix_cache = pool, prefix_cache
+        self._energy = EnergyMeter()
 
     async def answer(self, exchange: Exchange, writer: ResponseWriter) -> bytes:
-        api, body, prompt_key = exchange.api, exchange.repaired.body, None
-        if api.generates and api.count_path:
-            prompt_key = prompt_key_of(api.conversation(body), api.template_options(body))
-        elif api.generates:
-            prompt_key = prompt_key_of_text(body["prompt"])
+        api, prompt_key = exchange.api, _prompt_key(exchange)
         choose = functools.partial(self._prefix_cache.choose_slot, prompt_key=prompt_key) if api.takes_slot else None
         queued_at = exchange.elapsed()
         try:
             async with self._pool.lease(exchange.model_name, choose) as lease:
                 engine, exchange.queue_seconds = lease.engine, exchange.elapsed() - queued_at
                 exchange.launch, exchange.swapped_out = engine.launch, lease.swapped_out
-                if "tools" in engine.condition.template_omits and body.get("tools"):
-                    exchange.not_shown = ("the tools, which this model's chat template does not render",)
+                if exchange.fit_to(engine.condition):
+                    prompt_key = _prompt_key(exchange)
+                if "tools" in engine.condition.template_omits and exchange.repaired.body.get("tools"):
+                    exchange.not_shown += ("the tools, which this model's chat template does not render",)
+                self._energy.start(id(exchange), engine.plan.gpus)
                 try:
                     if lease.slot is None or not api.generates:
-                        await _forward(engine, exchange, writer, body, Start())
+                        await _forward(engine, exchange, writer, exchange.repaired.body, Start())
                     else:
                         await self._generate(engine, lease.slot, exchange, writer, prompt_key)
                     return exchange.events.tail()
                 except (aiohttp.ClientError, EngineCallError):
                     reason = await engine.process.how_it_ended() or "the connection to the engine broke."
                     raise RequestError(502, f"{exchange.model_name}: {reason}", "engine_failed") from None
+                finally:
+                    exchange.energy_joules = await self._energy.stop(id(exchange), engine.plan.gpus)
         finally:
             if exchange.queue_seconds is None:
                 exchange.queue_seconds = exchange.elapsed() - queued_at
@@ -64,18 +67,20 @@ class Local:
         elif prompt_key and api.options(exchange.body).get("cache_prompt") is not False:
             start = await self._prefix_cache.prepare(engine, slot, prompt_key, lambda: _origin(exchange))
         exchange.cache_source = "snapshot" if start.restored else "memory"
-        overrides = api.sampler_overrides(exchange.body)
+        overrides = api.sampler_overrides(exchange.repaired.body)
         exchange.sampler_changes = None if overrides else {}
         engine.process.log.forget(slot)
+        body = api.with_engine_options(exchange.repaired.body, options)
+        forwarding = asyncio.create_task(_forward(engine, exchange, writer, body, start))
         try:
-            await _forward(engine, exchange, writer, api.with_engine_options(exchange.repaired.body, options), start)
-            await _complete_counts(engine, slot, exchange, start)
-            if overrides:  # the engine clamps some values and drops some keys, so ask what it used
-                used = sampler.from_engine((await engine.process.call("/slots"))[slot].get("params", {}))
-                exchange.sampler_changes = {
-                    k: v for k, v in used.items() if v != (engine.condition.sampler or {}).get(k)
-                }
+            await asyncio.shield(forwarding)
+            await accounting.complete(engine, slot, exchange, start)
+            if overrides:
+                exchange.sampler_changes = await accounting.sampler_changes(engine, slot, exchange, overrides)
             tokens = (reply.counts.prompt_tokens or 0) + (reply.counts.output_tokens or 0)
+        except asyncio.CancelledError:
+            await accounting.abandon(engine, slot, exchange, start, forwarding)
+            raise
         except RequestError:
             prompt_key = None
             raise
@@ -90,6 +95,17 @@ class Local:
             except EngineCallError as error:
                 ended = await lease.engine.process.how_it_ended()
                 raise RequestError(502 if ended else 400, ended or str(error)) from None
+
+
+def _prompt_key(exchange: Exchange) -> PromptKey | None:
+    api, body = exchange.api, exchange.repaired.body
+    if not api.generates:
+        return None
+    return (
+        prompt_key_of(api.conversation(body), api.template_options(body))
+        if api.count_path
+        else prompt_key_of_text(body["prompt"])
+    )
 
 
 def _origin(exchange: Exchange) -> Origin:
@@ -128,19 +144,3 @@ async def _explain(engine: Engine, exchange: Exchange, status: int, error: Json,
             if rendering.status != 200:
                 return RequestError(400, message)
     return RequestError(500, message)
-
-
-async def _complete_counts(engine: Engine, slot: int, exchange: Exchange, start: Start) -> None:
-    """Fills in from the engine's log what this API's reply does not carry."""
-    api, counts = exchange.api, exchange.reply.counts
-    if not engine.log_is_readable or not (report := await engine.process.log.report(slot, counts.output_tokens)):
-        return
-    counts.draft_tokens, counts.draft_accepted = report.draft_tokens, report.draft_accepted
-    exchange.decode_seconds = report.decode_seconds
-    if exchange.first_token_seconds is None:
-        exchange.first_token_seconds = exchange.elapsed() - report.decode_seconds
-    if counts.prompt_tokens is None and api.counts_prompt_at_start and api.count_path:
-        with contextlib.suppress(EngineCallError):
-            total = (await engine.process.call(api.count_path, exchange.repaired.body))["input_tokens"]
-            computed = min(total, report.computed_tokens + (start.primed.tokens if start.primed else 0))
-            exchange.events.supply_prompt_counts(total, total - computed)

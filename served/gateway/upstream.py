@@ -1,6 +1,9 @@
-"""Answers a request through another server. The body goes as it came, and so does the reply."""
+"""Answers a request through another server. The body goes as it came, but for the recorded repairs."""
+
+import functools
 
 import aiohttp
+import msgspec
 
 from served.config.load import secret
 from served.config.schema import ModelConfig
@@ -17,6 +20,7 @@ from served.wire.body import as_object
 # The client's credentials are for served, and the rest describe one connection.
 _WITHHELD = {"authorization", "x-api-key", "api-key", "cookie", "proxy-authorization", tags.HEADER, "host", "te"}
 _WITHHELD |= {"connection", "keep-alive", "upgrade", "expect", "content-length", "transfer-encoding", "accept-encoding"}
+_DRAFT_SLACK = 16  # an engine that drafts finds its context full a few tokens early
 _RETURNED = ("retry-after", "request-id", "x-request-id", "x-should-retry", "x-ratelimit-", "anthropic-ratelimit-")
 
 
@@ -45,18 +49,23 @@ class Upstream:
         model = exchange.model
         assert model
         assert model.upstream
-        exchange.launch = await self._launches.of(model)
+        exchange.launch, condition = await self._launches.of(model)
+        payload = msgspec.json.encode(exchange.repaired.body) if exchange.fit_to(condition) else exchange.raw
         url = model.upstream.rstrip("/").removesuffix("/v1") + exchange.api.path
         headers = {name: value for name, value in exchange.headers.items() if name not in _WITHHELD}
         headers["content-type"] = "application/json"
         if key := upstream_key(model):
             headers["authorization"] = f"Bearer {key}"
             headers |= {"x-api-key": key} if exchange.api.path.startswith("/v1/messages") else {}
+        post = functools.partial(self._http.post, url, params=exchange.query, headers=headers, allow_redirects=False)
         try:
-            sending = self._http.post(
-                url, params=exchange.query, data=exchange.raw, headers=headers, allow_redirects=False
-            )
-            async with sending as response:
+            if exchange.api.ask_for_usage(exchange.repaired):
+                async with post(data=msgspec.json.encode(exchange.repaired.body)) as response:
+                    if response.status not in (400, 422):  # or else it may be the option that is refused
+                        exchange.events.hides_usage = True
+                        exchange.repairs += ("asked the upstream for usage, and kept that from the client",)
+                        return await self._relay(response, exchange, writer)
+            async with post(data=payload) as response:
                 return await self._relay(response, exchange, writer)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise RequestError(502, f"{model.name}: no whole answer from the upstream: {error}") from None
@@ -79,4 +88,8 @@ class Upstream:
         await relay(response, exchange, writer, lambda _: False)
         if exchange.reply.error:
             exchange.relayed_error = RequestError(502, error_message(exchange.reply.error, "The upstream failed."))
+        counts, context = exchange.reply.counts, exchange.model.context if exchange.model else None
+        is_full = context and (counts.prompt_tokens or 0) + (counts.output_tokens or 0) >= context - _DRAFT_SLACK
+        if is_full and exchange.reply.stop_reason == "output_limit":
+            exchange.reply.stop_reason = "context"
         return exchange.events.tail()

@@ -7,6 +7,7 @@ import msgspec
 from served.config.schema import AlarmConfig
 from served.errors import NotFoundError
 from served.ledger.references import OF_SERIES, Scope, Series, series_in
+from served.ledger.requests import DEMOTED
 from served.ledger.store import Ledger
 
 State = Literal["firing", "resolved", "accepted"]
@@ -65,7 +66,11 @@ def newest_and_firing(ledger: Ledger, limit: int | None) -> list[Alarm]:
     return _where(ledger, "state = 'firing' OR id IN (SELECT id FROM alarms ORDER BY id DESC LIMIT ?)", limit or -1)
 
 
-_SEEN = "id IN (SELECT alarm FROM requests CROSS JOIN sightings ON request = id WHERE run = ? AND relies <= ?)"
+# What a stray call raised while it was taken for the run's first request is not the run's.
+_SEEN = f"""id IN (
+    SELECT alarm FROM requests CROSS JOIN sightings ON sightings.request = requests.id CROSS JOIN alarms a ON a.id = alarm
+    WHERE run = ? AND relies <= ? AND (evidence != '{DEMOTED}' OR a.rule IN ('condition', 'forbidden'))
+)"""
 
 
 def raised_in(ledger: Ledger, run: int) -> list[Alarm]:
@@ -99,6 +104,13 @@ def sight(ledger: Ledger, alarm: int, request: int, run: int, *, relies: bool = 
     ledger.run("UPDATE alarms SET runs = runs + ?, clean_since = NULL WHERE id = ?", new_run and not relies, alarm)
 
 
+def retract(ledger: Ledger, alarm: int, run: int) -> None:
+    ledger.run(
+        "DELETE FROM sightings WHERE alarm = ? AND request IN (SELECT id FROM requests WHERE run = ?)", alarm, run
+    )
+    ledger.run("UPDATE alarms SET runs = runs - 1 WHERE id = ?", alarm)
+
+
 def count_relying_runs(ledger: Ledger, alarm: int) -> None:
     """From now on they are runs that raised it."""
     count = ledger.run("UPDATE sightings SET relies = 0 WHERE alarm = ? AND relies", alarm).rowcount
@@ -107,6 +119,15 @@ def count_relying_runs(ledger: Ledger, alarm: int) -> None:
 
 def mark_unchecked(ledger: Ledger, request: int, reason: str) -> None:
     ledger.run("REPLACE INTO unchecked VALUES (?, ?)", request, reason)
+
+
+def note_rules_off(ledger: Ledger, request: int, rules: tuple[str, ...]) -> None:
+    ledger.run("REPLACE INTO rules_off VALUES (?, ?)", request, " ".join(rules))
+
+
+def rules_off_in(ledger: Ledger, run: int) -> list[str]:
+    notes = ledger.column("SELECT DISTINCT rules FROM requests CROSS JOIN rules_off ON request = id WHERE run = ?", run)
+    return sorted({rule for note in notes for rule in note.split()})
 
 
 def first_unchecked(ledger: Ledger, run: int) -> tuple[int, str] | None:

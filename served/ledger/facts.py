@@ -6,9 +6,9 @@ from typing import TypeVar
 import msgspec
 
 from served.errors import DamagedRecordError
-from served.ledger import bodies
+from served.ledger import bodies, replies
 from served.ledger.store import Ledger
-from served.records import Arrival, Condition, Counts, Decision, Ending, Launch
+from served.records import Arrival, Condition, Counts, Decision, Ending, Launch, ReplyText
 
 Fact = TypeVar("Fact", Launch, Arrival, Ending, Decision)
 GENESIS = bytes(32)
@@ -48,9 +48,9 @@ def arrive(ledger: Ledger, arrival: Arrival, body: bytes | None) -> int:
     return request
 
 
-def end(ledger: Ledger, request: int, ending: Ending) -> None:
+def end(ledger: Ledger, request: int, ending: Ending, said: ReplyText | None = None) -> None:
     if ledger.run("DELETE FROM in_flight WHERE request = ?", request).rowcount:
-        append(ledger, ending, request)
+        append(ledger, replies.store(ledger, request, ending, said) if said else ending, request)
 
 
 def close_interrupted(ledger: Ledger, now: float) -> int:
@@ -83,13 +83,14 @@ def get(ledger: Ledger, kind: type[Fact], subject: int) -> Fact:
     return fact
 
 
+def launch(ledger: Ledger, number: int) -> Launch:
+    if number not in ledger.launches:
+        ledger.launches = dict(list(ledger.launches.items())[-63:]) | {number: get(ledger, Launch, number)}
+    return ledger.launches[number]
+
+
 def condition_of(ledger: Ledger, ending: Ending | None) -> Condition | None:
-    if not ending or not ending.launch:
-        return None
-    if ending.launch not in ledger.conditions:
-        ledger.conditions = dict(list(ledger.conditions.items())[-63:])
-        ledger.conditions[ending.launch] = get(ledger, Launch, ending.launch).condition
-    return ledger.conditions[ending.launch]
+    return launch(ledger, ending.launch).condition if ending and ending.launch else None
 
 
 def after(ledger: Ledger, seq: int) -> list[tuple[int, str, int]]:

@@ -10,46 +10,60 @@ _BATCH = 500  # per transaction, so that the daemon's own writes never wait long
 _FIRING = "FROM alarms WHERE state = 'firing' AND rule IN ('jump', 'outside')"
 
 
-def _still_needed(ledger: Ledger) -> list[int]:
+def _still_needed(ledger: Ledger) -> set[int]:
     """The preambles that later runs are compared with. A task with no files of its own has nothing to compare."""
     needed = set(
         ledger.column(
             "SELECT request FROM refs WHERE scope = '' UNION SELECT sibling FROM refs WHERE sibling IS NOT NULL "
+            "UNION SELECT reference FROM alarms WHERE accepted_from = 'firing' AND reference AND rule = 'jump' "
             f"UNION SELECT request {_FIRING} UNION SELECT latest {_FIRING}"
         )
     )
     for request in ledger.column("SELECT request FROM refs WHERE scope LIKE 'task %' OR scope LIKE 'files %'"):
         if any(part.origin == "project" for part in parts.of(ledger, request)):
             needed.add(request)
-    return sorted(needed)
+    return needed
 
 
-def covers(prune: Decision, request: int, time: float) -> bool:
+def covers(prune: Decision, request: int, time: float, *, reply: bool = False) -> bool:
+    """No comparison needs a reply, so that goes even where its request's body stays."""
     details = prune.details
-    return bool(time < details["before"] and request <= details["through"] and request not in details["kept"])
+    return bool(
+        time < details["before"]
+        and request <= details["through"]
+        and request not in details.get("replies_kept" if reply else "kept", ())
+    )
 
 
 def prune(ledger: Ledger, before: float, now: float) -> int:
     """Returns the number of requests whose text was dropped. Those that the rules have not judged yet keep theirs."""
     ledger.run("PRAGMA secure_delete = ON")
-    unjudged = "SELECT subject FROM facts WHERE +type = 'ending' AND seq > ? UNION SELECT request FROM in_flight"
-    kept = sorted({*_still_needed(ledger), *ledger.column(unjudged, ledger.cursor_at("watch"))})
+    sql = "SELECT subject FROM facts WHERE +type = 'ending' AND seq > ? UNION SELECT request FROM in_flight"
+    unjudged, needed = ledger.column(sql, ledger.cursor_at("watch")), _still_needed(ledger)
+    kept = sorted({*needed, *unjudged})
     requests = ledger.column(
-        "SELECT id FROM requests JOIN bodies ON bodies.request = id JOIN readings ON readings.request = id "
-        "WHERE time < ? AND parts IS NOT NULL AND id NOT IN (SELECT value FROM json_each(?))",
+        "SELECT id FROM requests JOIN readings ON readings.request = id WHERE time < ? AND parts IS NOT NULL "
+        "AND id NOT IN (SELECT value FROM json_each(?)) AND ("
+        "EXISTS (SELECT 1 FROM replies WHERE request = id) OR EXISTS (SELECT 1 FROM bodies WHERE request = id))",
         before,
-        json.dumps(kept),
+        json.dumps(unjudged),
     )
+    with_reply = set(
+        ledger.column("SELECT request FROM replies WHERE request IN (SELECT value FROM json_each(?))", json.dumps(kept))
+    )
+    requests = [request for request in requests if request in with_reply or request not in needed]
     if requests:
         with ledger.transaction():
-            details = {"before": before, "through": max(requests), "kept": kept}
+            details = {"before": before, "through": max(requests), "kept": kept, "replies_kept": unjudged}
             facts.append(ledger, Decision(time=now, action="prune", details=details))
             outbox.add(
                 ledger, 0, "pruned", f"Pruned the text from before {iso_time(before)}. Requests: {len(requests):,}."
             )
     for start in range(0, len(requests), _BATCH):
         with ledger.transaction():
-            ledger.db.executemany("DELETE FROM bodies WHERE request = ?", zip(requests[start : start + _BATCH]))
+            batch = requests[start : start + _BATCH]
+            ledger.db.executemany("DELETE FROM replies WHERE request = ?", zip(batch))
+            ledger.db.executemany("DELETE FROM bodies WHERE request = ?", zip(set(batch) - needed))
     _sweep(ledger)
     for _ in range(0, ledger.value("PRAGMA freelist_count"), _BATCH):
         with ledger.transaction():

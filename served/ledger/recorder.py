@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from served.errors import LedgerError
 from served.ledger import facts
 from served.ledger.store import Ledger, explained
-from served.records import Arrival, Ending, Launch
+from served.records import Arrival, Ending, Launch, ReplyText
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -24,7 +24,7 @@ class Recorder:
     def __init__(self, state_dir: Path) -> None:
         self._ledger = Ledger(state_dir, create=True, busy_seconds=5, urgent=True)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="recorder")
-        self._unwritten: dict[int, Ending] = {}
+        self._unwritten: dict[int, tuple[Ending, ReplyText | None]] = {}
         self._failed_at = 0.0
         self.problem: str | None = None
         self.on_ending: Callable[[], None] = lambda: None
@@ -36,15 +36,15 @@ class Recorder:
     def arrive(self, arrival: Arrival, body: bytes | None) -> asyncio.Future[int]:
         return self._submit(lambda: facts.arrive(self._ledger, arrival, body), durable=False)
 
-    async def end(self, request: int, ending: Ending) -> None:
+    async def end(self, request: int, ending: Ending, said: ReplyText | None) -> None:
         """On the disk when this returns. If it raises, the request is recorded as failed once writing works again."""
 
         def write() -> None:
             try:
-                self._write(lambda: facts.end(self._ledger, request, ending), durable=True)
+                self._write(lambda: facts.end(self._ledger, request, ending, said), durable=True)
             except LedgerError as error:
                 lost = replace(ending, outcome="failed", error=str(error)) if ending.outcome == "ok" else ending
-                self._unwritten[request] = lost
+                self._unwritten[request] = lost, said
                 raise
 
         await asyncio.shield(asyncio.wrap_future(self._thread.submit(write)))
@@ -82,8 +82,8 @@ class Recorder:
                 self._ledger.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             changes = self._ledger.db.total_changes
             with self._ledger.transaction():
-                for request, ending in self._unwritten.items():
-                    facts.end(self._ledger, request, ending)
+                for request, unwritten in self._unwritten.items():
+                    facts.end(self._ledger, request, *unwritten)
                 result = action()
         except LedgerError as error:
             if not self.problem:

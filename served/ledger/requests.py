@@ -10,6 +10,8 @@ from served.ledger import facts
 from served.ledger.store import Ledger
 from served.records import Arrival, Ending, Kind, Miss
 
+DEMOTED = "run tag; it came before the agent of the run"
+
 
 class Request(msgspec.Struct, frozen=True):
     id: int
@@ -32,7 +34,7 @@ class Record(NamedTuple):
 
 
 _RECORDS = """
-    SELECT requests.*, a.data, e.data, e.seq FROM requests
+    SELECT requests.*, a.data, e.data, e.seq, reasoning_tokens FROM requests LEFT JOIN readings ON readings.request = id
     LEFT JOIN facts a ON a.type = 'arrival' AND a.subject = id LEFT JOIN facts e ON e.type = 'ending' AND e.subject = id
 """
 
@@ -44,12 +46,13 @@ def _request(row: Any) -> Request:
 
 
 def _record(row: Any) -> Record:
-    arrival, ending, seq = row[10:]
+    arrival, data, seq, reasoning_tokens = row[10:]
     if arrival is None:
         raise DamagedRecordError(f"arrival {row[0]} is missing from the ledger. Run `served verify`.")
-    return Record(
-        _request(row), facts.decode(Arrival, row[0], arrival), ending and facts.decode(Ending, row[0], ending), seq
-    )
+    ending = facts.decode(Ending, row[0], data) if data else None
+    if ending and ending.counts.reasoning_tokens is None:  # the engine does not count them, so the analysis has
+        ending.counts.reasoning_tokens = reasoning_tokens
+    return Record(_request(row), facts.decode(Arrival, row[0], arrival), ending, seq)
 
 
 def add(ledger: Ledger, request: Request, tags: dict[str, str]) -> None:
@@ -94,13 +97,19 @@ def of_kinds(ledger: Ledger, run: int, kinds: tuple[str, ...]) -> Iterator[Recor
     return map(_record, ledger.run(sql, run, *kinds))
 
 
-def make_sides(ledger: Ledger, run: int) -> None:
-    ledger.run("UPDATE requests SET kind = 'side', opens = 0 WHERE run = ?", run)
+def demote(ledger: Ledger, run: int) -> None:
+    """What was taken for a run's own requests turns out to have been stray calls."""
+    ledger.run("UPDATE requests SET kind = 'side', opens = 0, evidence = ? WHERE run = ?", DEMOTED, run)
 
 
 def first_of(ledger: Ledger, run: int) -> Request:
     """The request that stands for the run: its first one, or the nearest thing that it has."""
     return _request(ledger.row("SELECT * FROM requests WHERE run = ? ORDER BY opens DESC, kind = 'side', id", run))
+
+
+def first_among(records: list[Record]) -> Record:
+    """As `first_of`, for a run's records."""
+    return min(records, key=lambda each: (not each.request.opens, each.request.kind == "side", each.request.id))
 
 
 def latest_firsts(ledger: Ledger, limit: int) -> list[Request]:

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from served import paths
 from served.errors import LedgerError, ServedError
-from served.records import Condition
+from served.records import Launch
 
 FILE_NAME = "ledger.db"
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
@@ -46,7 +46,7 @@ class Ledger:
         self._urgent = urgent
         self._queue: IO[bytes] | None = None
         self.state_dir, self.path = state_dir, state_dir / FILE_NAME
-        self.conditions: dict[int, Condition] = {}  # by launch, each decoded once
+        self.launches: dict[int, Launch] = {}  # those that were decoded lately
         try:
             if create:
                 state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import msgspec
 
 from served.errors import DamagedRecordError
-from served.ledger import bodies, facts
+from served.ledger import bodies, facts, replies
 from served.ledger.prune import covers
 from served.ledger.store import Ledger
-from served.records import Arrival, Decision
+from served.records import Arrival, Decision, Ending
 
 
 def first_problem(ledger: Ledger, known_heads: Iterable[tuple[int, str]] = ()) -> str | None:
@@ -41,6 +41,10 @@ def _chain_problem(ledger: Ledger, heads: dict[int, set[str]]) -> str | None:
                 return f"{name}: {problem}"
             if seq <= analysed and not ledger.value("SELECT 1 FROM requests WHERE id = ?", subject):
                 return f"{name} was removed from the listings. `served rebuild` brings it back."
+        elif kind == "ending" and (
+            problem := _reply_problem(ledger, subject, msgspec.json.decode(data, type=Ending), prunes)
+        ):
+            return f"{name}: {problem}"
         previous, last = digest, seq
     if last < (expected := max([analysed, *heads])):
         return f"record {last + 1} was removed: the ledger had at least {expected} records, and now ends at {last}."
@@ -69,6 +73,19 @@ def _body_problem(ledger: Ledger, request: int, arrival: Arrival, prunes: list[D
         return None if hashlib.sha256(body).hexdigest() == arrival.body_sha256 else "its body was edited."
     pruned = any(covers(prune, request, arrival.time) for prune in prunes)
     return None if pruned or arrival.body_sha256 is None else "its body was removed, and not by `served prune`."
+
+
+def _reply_problem(ledger: Ledger, request: int, ending: Ending, prunes: list[Decision]) -> str | None:
+    try:
+        said = replies.load_bytes(ledger, request)
+    except DamagedRecordError:
+        return "its reply is damaged."
+    if said is not None:
+        return None if hashlib.sha256(said).hexdigest() == ending.reply_sha256 else "its reply was edited."
+    if ending.reply_sha256 is None:
+        return None
+    pruned = any(covers(prune, request, facts.get(ledger, Arrival, request).time, reply=True) for prune in prunes)
+    return None if pruned else "its reply was removed, and not by `served prune`."
 
 
 def _file_problem(ledger: Ledger) -> str | None:

@@ -32,6 +32,7 @@ class Client:
     headers: tuple[str, ...] = ()  # stored with each request
     user_agent = ""
     directory_pattern: re.Pattern[str] | None = None
+    reminds_as_system = False  # it sends system messages of its own in the middle of a run
     errors_as_events: tuple[str, ...] = ()  # the codes that it takes for what they are only from a stream's event
 
     def recognises(self, headers: Headers, conversation: Conversation) -> bool:

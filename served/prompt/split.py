@@ -10,6 +10,7 @@ from served.prompt.sections import Section
 from served.wire.conversation import Conversation
 
 MAX_SECTIONS_PER_BLOCK = 5000
+LATE_SYSTEM = "later system message"
 
 
 @functools.lru_cache(maxsize=32)  # every turn of a run brings the same system prompt
@@ -42,7 +43,7 @@ def split(
         for block in message.blocks:
             prompts = block.kind == "text" and message.role in ("system", "user")
             if prompts and (found := _split_block(client, message.role, block.text)) is not None:
-                sections += found if index < head else map(_mid_run, found)
+                sections += found if index < head else (_mid_run(client, section) for section in found)
             elif block.kind == "result" and (found := client.split_result(block.text)):
                 sections += (part._replace(name=part.name or name) for part in found)
             elif block.kind == "media":
@@ -60,5 +61,6 @@ def split(
     return sections
 
 
-def _mid_run(section: Section) -> Section:
-    return section._replace(kind="reminder", name="reminder") if section.name == "system prompt" else section
+def _mid_run(client: Client, section: Section) -> Section:
+    name = "reminder" if client.reminds_as_system else LATE_SYSTEM
+    return section._replace(kind="reminder", name=name) if section.name == "system prompt" else section

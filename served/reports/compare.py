@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from served import variables
 from served.errors import NotFoundError
-from served.ledger import requests, runs
+from served.ledger import alarms, requests, runs
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.records import Json
@@ -36,6 +36,7 @@ class Comparison(Struct):
     b_runs: int
     differences: list[Difference]
     not_checked: list[Gap]  # runs whose variables are not all known
+    tainted: list[str]  # runs, which `check` explains
     unseen: list[str]  # variables behind an upstream, of which only the address and the model's name are compared
     comparable: bool
 
@@ -46,18 +47,25 @@ class Comparison(Struct):
 
 def compare(ledger: Ledger, selections: list[Selection]) -> Comparison:
     sides: list[dict[str, RunVariables]] = []
+    tainted: dict[str, None] = {}
     for letter, selection in zip("AB", selections, strict=True):
         if not (chosen := selection.runs(ledger)):
             raise NotFoundError(f"no run matches selection {letter}, so nothing was compared.")
         sides.append(
             {runs.name_of(ledger, run): run_variables(ledger, requests.records_of(ledger, run)) for run in chosen}
         )
+        tainted |= {
+            runs.name_of(ledger, run): None
+            for run in chosen
+            if any(a.state != "accepted" for a in alarms.raised_in(ledger, run))
+        }
     everything = sides[0] | sides[1]
     found = Comparison(
         a_runs=len(sides[0]),
         b_runs=len(sides[1]),
         differences=[*_of_main_agents(sides), *_of_project_files(sides), *_of_subagents(sides)],
         not_checked=[Gap(name, run.missing) for name, run in everything.items() if run.missing],
+        tainted=list(tainted),
         unseen=sorted({name for run in everything.values() for name in run.unseen}),
         comparable=False,
     )
@@ -75,8 +83,15 @@ def _of_main_agents(sides: list[dict[str, RunVariables]]) -> list[Difference]:
             or {label: [{name: "unknown"}] for label in side}
             for side in sides
         ]
-        differences += _difference(name, taken)
+        found = _difference(name, taken)
+        if name == "seed":  # they are meant to vary within a set, and to be the same ones in both
+            found = [Difference(name, [], d.a, d.b) for d in found if _distinct(taken[0]) != _distinct(taken[1])]
+        differences += found
     return differences
+
+
+def _distinct(side: Side) -> set[str]:
+    return {canonical(value) for values in side.values() for value in values}
 
 
 def _of_project_files(sides: list[dict[str, RunVariables]]) -> list[Difference]:
@@ -86,6 +101,10 @@ def _of_project_files(sides: list[dict[str, RunVariables]]) -> list[Difference]:
         for label, run in side.items():
             if run.task:
                 by_task.setdefault(run.task, [{}, {}])[index][label] = run.main["project files"]
+    if not any(all(taken) for taken in by_task.values()):  # no task is on both sides, so the files alone can tell
+        taken = [{label: values for each in by_task.values() for label, values in each[n].items()} for n in (0, 1)]
+        if all(taken) and _distinct(taken[0]) != _distinct(taken[1]):
+            return [Difference(d.variable, [], d.a, d.b) for d in _difference("project files", taken)]
     return _merged(
         [found for task, taken in by_task.items() for found in _difference("project files", taken, f"{task}: ")]
     )
@@ -107,6 +126,12 @@ def _of_subagents(sides: list[dict[str, RunVariables]]) -> list[Difference]:
             or {label: [{}] for label in side}
             for side in sides
         ]
+        in_full = [
+            {label: run.subagents_in_full[kind].get(name, [{}]) for label, run in side.items() if kind in run.subagents}
+            for side in sides
+        ]
+        if name == "seed" or (all(in_full) and not _difference(name, in_full)):  # only the main agents differ
+            continue
         differences += _difference(f"sub-agents' {name}", taken, unset="as the main agent")
     return _merged(differences)
 
@@ -118,8 +143,7 @@ def _difference(name: str, taken: list[Side], prefix: str = "", unset: str = "un
     facets = variables.differing(value for side in taken for values in side.values() for value in values)
 
     def label(value: Json) -> str:
-        shown = {facet: variables.shown(value[facet]) for facet in value if facet in facets or facet == name}
-        return prefix + (", ".join(text if key == name else f"{key} {text}" for key, text in shown.items()) or unset)
+        return prefix + (variables.label(name, {k: v for k, v in value.items() if k in facets or k == name}) or unset)
 
     grouped: list[dict[str, Value]] = [{}, {}]
     for group, side in zip(grouped, taken, strict=True):

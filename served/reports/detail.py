@@ -3,10 +3,11 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from served.ledger import facts, fingerprints, parts, requests
+from served.errors import NotFoundError
+from served.ledger import facts, fingerprints, parts, replies, requests
 from served.ledger.store import Ledger
 from served.prompt.parts import preamble_tokens
-from served.records import Condition
+from served.records import Condition, ReplyText
 from served.reports.names import request_named
 from served.reports.requests import RequestView, request_view
 from served.reports.runs import RunView, run_view
@@ -45,3 +46,21 @@ def show(ledger: Ledger, name: str) -> RequestDetail:
         parts=[PartView(*(getattr(part, field) for field in PartView.__struct_fields__)) for part in found],
         summary=run_view(ledger, record.request.run) if is_run else None,
     )
+
+
+def reply_to(ledger: Ledger, name: str) -> ReplyText:
+    number, _ = request_named(ledger, name)
+    if said := replies.load(ledger, number):
+        return said
+    ending = requests.record(ledger, number).ending
+    if not ending:
+        why = "it is in flight"
+    elif ending.reply_sha256:
+        why = "it was pruned"
+    else:
+        why = (
+            "it was not recorded"
+            if ending.outcome == "ok"
+            else f"none was recorded, and its outcome is {ending.outcome}"
+        )
+    raise NotFoundError(f"the reply to request {number} is not known: {why}.")

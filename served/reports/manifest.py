@@ -7,42 +7,18 @@ import msgspec
 from msgspec import Struct
 
 from served.alarms.verdict import Word
-from served.ledger import alarms, facts, fingerprints, parts, requests
+from served.ledger import alarms, facts, fingerprints, requests
 from served.ledger.prune import covers
 from served.ledger.requests import Record
 from served.ledger.store import Ledger
-from served.prompt.diff import key_of
 from served.records import MAIN_KINDS, Condition, Json, Source, iso_time
 from served.reports.alarms import AlarmView, alarm_view
+from served.reports.later_parts import LaterPart, later_parts
 from served.reports.runs import run_view
+from served.reports.totals import Totals
 from served.reports.variables import Taken, run_variables
 
 T = TypeVar("T")
-
-
-class Totals(Struct):
-    requests: int
-    prompt_tokens: int | None
-    cached_tokens: int | None
-    cache_write_tokens: int | None
-    output_tokens: int | None
-    draft_tokens: int | None
-    draft_accepted: int | None
-    uncounted_requests: int
-    tool_calls: int
-    compactions: int
-    swaps: int
-    cache_hit_rate: float | None
-    subagent_multiplier: float | None
-    outcomes: dict[str, int]
-
-
-class LaterPart(Struct):
-    request: int
-    kind: str
-    name: str
-    origin: str
-    tokens: int
 
 
 class DecisionView(Struct):
@@ -116,8 +92,14 @@ def manifest(ledger: Ledger, run: int) -> Manifest:
         settings=fingerprint.settings,
         variables=taken.main,
         subagent_variables=list(taken.subagents.values()),
-        later_parts=_later_parts(ledger, records, first),
-        repairs=sorted({repair.rpartition(": ")[2] for record in own for repair in record.arrival.repairs}),
+        later_parts=later_parts(ledger, records, first),
+        repairs=sorted(
+            {
+                repair.rpartition(": ")[2]
+                for record in own
+                for repair in (*record.arrival.repairs, *(record.ending.repairs if record.ending else ()))
+            }
+        ),
         totals=msgspec.convert(summary, Totals, from_attributes=True),
     )
 
@@ -130,21 +112,6 @@ def _decisions(ledger: Ledger, records: list[Record]) -> list[DecisionView]:
         if bearing.intersection(decision.details.get("alarms", ()))
         or (decision.action == "prune" and any(covers(decision, r.request.id, r.arrival.time) for r in records))
     ]
-
-
-def _later_parts(ledger: Ledger, records: list[Record], first: int) -> list[LaterPart]:
-    """The files, skills and tools that came or changed after the first request. A sub-agent's tools are its own."""
-    seen_ids = set(parts.ids_of(ledger, first))
-    known, later = {(key_of(part), part.stable_digest) for part in parts.of(ledger, first)}, []
-    for request in (record.request for record in records):
-        kinds = ("instructions", "skill", *(("tool", "mcp") if request.kind in MAIN_KINDS else ()))
-        new_ids = [number for number in parts.ids_of(ledger, request.id) if number not in seen_ids]
-        seen_ids.update(new_ids if request.kind in MAIN_KINDS else ())
-        for part in parts.load(ledger, new_ids):
-            if part.kind in kinds and (key_of(part), part.stable_digest) not in known:
-                known.add((key_of(part), part.stable_digest))
-                later.append(LaterPart(request.id, part.kind, part.name, part.origin, part.tokens))
-    return later
 
 
 def _distinct(values: Iterable[T]) -> list[T]:

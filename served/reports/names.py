@@ -1,7 +1,7 @@
 """Finds the request or run that a user has named."""
 
 from served.errors import NotFoundError, ServedError
-from served.ledger import requests, runs
+from served.ledger import replies, requests, runs
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 
@@ -13,7 +13,7 @@ def run_named(ledger: Ledger, name: str) -> int:
 
 
 def request_named(ledger: Ledger, name: str) -> tuple[int, bool]:
-    """A request by its number, or the first request of a run, and whether a run was named."""
+    """A request by its number or its reply's id, or the first request of a run, and whether a run was named."""
     number, is_run = _resolve(ledger, name, runs_first=False)
     return requests.first_of(ledger, number).id if is_run else number, is_run
 
@@ -30,6 +30,10 @@ def _resolve(ledger: Ledger, name: str, *, runs_first: bool) -> tuple[int, bool]
     if (runs_first or not request) and (uses := Selection(run=name.removeprefix("run:")).runs(ledger)):
         names = ", ".join(runs.name_of(ledger, use) for use in uses[-5:])
         raise NotFoundError(f"{len(uses)} runs have the tag run={name}. Name one; the latest are {names}.")
+    if not request and (replied := runs.linked(ledger, replies.id_key(name), 2)):
+        if len(replied) > 1:
+            raise ServedError(f"several replies have the id {name}. Name a request, such as request:{replied[0]}.")
+        request = replied[0]
     if not request:
-        raise NotFoundError(f"there is no request or run {name!r}. `served runs` lists the runs.")
+        raise NotFoundError(f"there is no request, run or reply {name!r}. `served runs` lists the runs.")
     return request, False

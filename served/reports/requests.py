@@ -7,7 +7,7 @@ from served.ledger import facts, fingerprints, requests, runs
 from served.ledger.requests import Record
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
-from served.records import Condition, Counts, Ending, Json, Kind, Miss, Outcome, Source, iso_time
+from served.records import Condition, Counts, Ending, Json, Kind, Miss, Outcome, Source, StopReason, iso_time
 
 _IN_FLIGHT = Ending(time=0, outcome="ok", counts=Counts())
 
@@ -22,6 +22,8 @@ class RequestView(Struct, kw_only=True):
     api: str
     kind: Kind
     outcome: Outcome | None
+    stop_reason: StopReason | None
+    reply_id: str | None
     status: int | None
     error: str | None
     source: Source
@@ -30,6 +32,7 @@ class RequestView(Struct, kw_only=True):
     cached_tokens: int | None
     cache_write_tokens: int | None
     output_tokens: int | None
+    reasoning_tokens: int | None
     draft_tokens: int | None
     draft_accepted: int | None
     cache_source: str | None
@@ -38,6 +41,7 @@ class RequestView(Struct, kw_only=True):
     first_token_seconds: float | None
     decode_seconds: float | None
     duration_seconds: float | None
+    energy_joules: float | None
     weights_sha256: str | None
     engine_build: str | None
     sampler: Json | None
@@ -69,6 +73,8 @@ def request_view(ledger: Ledger, record: Record) -> RequestView:
         api=arrival.api,
         kind=request.kind,
         outcome=ending.outcome if record.ending else None,
+        stop_reason=ending.stop_reason,
+        reply_id=ending.reply_id,
         status=ending.status,
         error=ending.error,
         source=arrival.source,
@@ -80,6 +86,7 @@ def request_view(ledger: Ledger, record: Record) -> RequestView:
         first_token_seconds=ending.first_token_seconds,
         decode_seconds=ending.decode_seconds,
         duration_seconds=ending.duration_seconds,
+        energy_joules=ending.energy_joules,
         weights_sha256=condition.weights_sha256,
         engine_build=condition.engine_build,
         sampler=condition.sampler | changes if condition.sampler and changes is not None else None,
@@ -88,7 +95,7 @@ def request_view(ledger: Ledger, record: Record) -> RequestView:
         settings=fingerprints.get(ledger, request.id).settings,
         stream=None if arrival.imported else arrival.stream,
         tool_calls=[name for _, name in ending.calls],
-        repairs=list(arrival.repairs),
+        repairs=[*arrival.repairs, *ending.repairs],
         not_shown=[*arrival.not_shown, *ending.not_shown],
         model_answered=ending.model_answered,
         swapped_out=ending.swapped_out,

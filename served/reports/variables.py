@@ -1,5 +1,6 @@
 """Every value that each variable took in one run."""
 
+import posixpath
 from typing import NamedTuple
 
 from served import variables
@@ -9,6 +10,7 @@ from served.ledger.requests import Record
 from served.ledger.store import Ledger
 from served.prompt.parts import preamble_digest
 from served.records import Json
+from served.reports.later_parts import later_parts
 from served.variables import Values, canonical
 
 Taken = dict[str, list[Json]]  # by variable, its distinct values in order
@@ -17,6 +19,7 @@ Taken = dict[str, list[Json]]  # by variable, its distinct values in order
 class RunVariables(NamedTuple):
     main: Taken
     subagents: dict[str, Taken]  # by kind of sub-agent: where it differed from the main agent
+    subagents_in_full: dict[str, Taken]
     task: str | None  # what `project files` belong to
     unseen: set[str]  # behind an upstream
     missing: str | None  # why the values are not all there
@@ -28,17 +31,21 @@ def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
     for record in filter(shapes_result, records):
         fingerprint, condition = fingerprints.get(ledger, record.request.id), facts.condition_of(ledger, record.ending)
         leader, kind = leaders.setdefault(fingerprint.identity.agent, (record, fingerprint.tools or ""))
-        values, server = client_values(record, fingerprint), variables.of_server(condition) if condition else {}
+        values, server = (
+            client_values(record, fingerprint, condition),
+            variables.of_server(condition) if condition else {},
+        )
         if is_adapted_limit(leader, record, condition, by_id.get(record.request.parent or 0)):
-            values["output limit"] = {"output limit": leader.arrival.output_limit}
+            values["output limit"] = client_values(leader, fingerprint, condition)["output limit"]
+        server.pop("max_output_tokens", None)  # it shows in the output limit
         if fingerprint.settings is None:
             missing = "its settings are not known"
-        if not condition and record.ending and record.ending.outcome != "ok":  # it left while it waited
-            continue
         if not condition or not condition.weights_sha256:
             server["weights"] = server.get("weights", {}) | {"model": record.arrival.model_asked}
         unseen.update(variables.unseen(condition) if condition else ())
         values = server | values | {"sampler": server.get("sampler", {}) | values["sampler"]}
+        if "seed" in values["sampler"]:
+            values["seed"] = {"seed": values["sampler"].pop("seed")}
         (subagents.setdefault(kind, []) if record.request.kind == "subagent" else main).append(values)
     taken, task = _taken(main), None
     first = requests.first_of(ledger, records[0].request.run)
@@ -46,7 +53,8 @@ def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
         gained = (
             a for a in alarms.raised_in(ledger, first.run) if a.scope.kind == "run" and a.rule in ("jump", "outside")
         )
-        later = sorted({alarm.cause for alarm in gained})
+        outside = (part.name for part in later_parts(ledger, records, first.id) if part.origin == "outside")
+        later = sorted({*(posixpath.basename(name) for name in outside), *(alarm.cause for alarm in gained)})
         shared = preamble_digest(part for part in found if part.origin != "project")
         taken["preamble"] = [{"preamble": shared} | ({"gained later": tuple(later)} if later else {})]
         taken["project files"] = [{"project files": preamble_digest(p for p in found if p.origin == "project")}]
@@ -55,7 +63,10 @@ def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
     else:
         missing = "its preamble is not known"
     apart = {kind: _taken([_beside(main[0] if main else {}, one) for one in each]) for kind, each in subagents.items()}
-    return RunVariables(taken, apart, task, unseen, missing if main else "none of its requests was answered")
+    if open_request := next((record.request.id for record in records if not record.ending), None):
+        missing = f"request {open_request} is in flight"
+    in_full = {kind: _taken(each) for kind, each in subagents.items()}
+    return RunVariables(taken, apart, in_full, task, unseen, missing if main else "none of its requests was answered")
 
 
 def _beside(main: Values, own: Values) -> Values:

@@ -12,12 +12,15 @@ from starlette.routing import Route
 from served.errors import ServedError
 from served.ledger.selection import Selection
 from served.reports import alarms, detail
+from served.reports.atif import trajectory
+from served.reports.batch import DEFAULT_KEYS, report
 from served.reports.check import check
 from served.reports.compare import compare
 from served.reports.manifest import manifest
 from served.reports.names import run_named
 from served.reports.requests import selected_requests
 from served.reports.runs import selected_runs
+from served.reports.transcript import transcript
 from served.web.admin import Admin, limit_of, selection_of, status_of
 
 
@@ -72,7 +75,24 @@ def api_routes(admin: Admin) -> list[Route]:
         sides = [Selection.parse_or_run(request.query_params.get(side, ""), time.time()) for side in "ab"]
         return await admin.read(lambda ledger: compare(ledger, sides), judged=True)
 
+    async def reply(request: Request) -> Any:
+        return await admin.read(lambda ledger: detail.reply_to(ledger, request.path_params["name"]))
+
+    async def run_transcript(request: Request) -> Any:
+        if (form := request.query_params.get("format")) not in (None, "atif"):
+            raise ServedError("format must be atif, or left out.")
+        name = request.path_params["name"]
+        found = await admin.read(lambda ledger: transcript(ledger, run_named(ledger, name)), judged=True)
+        return trajectory(found) if form else found
+
+    async def reported(request: Request) -> Any:
+        selection, by = selection_of(request), request.query_params.get("by", DEFAULT_KEYS)
+        return await admin.read(lambda ledger: report(ledger, selection, by), judged=True)
+
     return [
+        route("/api/report", reported, "select", "by"),
+        route("/api/reply/{name:path}", reply),
+        route("/api/transcript/{name:path}", run_transcript, "format"),
         route("/api/requests", requests, "select", "limit"),
         route("/api/runs", runs, "select", "limit"),
         route("/api/compare", compared, "a", "b"),

@@ -1,6 +1,5 @@
 """What the gateway needs to know about an API. The defaults are OpenAI's conventions."""
 
-import secrets
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,11 +10,12 @@ from served.records import Counts, Json
 from served.wire import sse
 from served.wire.body import as_count, as_object, as_text
 from served.wire.conversation import Conversation
+from served.wire.reply import Reply
 from served.wire.settings import settings_in
 
 # A client could use these to take another request's slot, or to change the model behind the condition's back.
 _ENGINE_ONLY = ("id_slot", "lora", "response_fields", "n_cache_reuse")
-_LIMIT_KEYS = ("n_predict", "max_completion_tokens", "max_tokens")
+LIMIT_KEYS = ("n_predict", "max_completion_tokens", "max_tokens")
 _PROMPT_KEYS = {"messages", "tools", "prompt", "stream"}
 
 
@@ -27,20 +27,6 @@ class Repaired:
     repairs: list[str] = field(default_factory=list)
     not_shown: list[str] = field(default_factory=list)
     namespaced: dict[str, tuple[str, str]] = field(default_factory=dict)  # flat name: (namespace, name)
-
-
-@dataclass
-class Reply:
-    """What has been seen of a reply so far."""
-
-    counts: Counts = field(default_factory=Counts)
-    calls: list[tuple[str, str]] = field(default_factory=list)
-    id: str = field(default_factory=lambda: f"resp_{secrets.token_hex(12)}")
-    model: str | None = None
-    error: Json | None = None
-    has_output: bool = False
-    item_indexes: dict[str, int] = field(default_factory=dict)
-    closing: bool = False  # the client would take the reply as whole from this event on
 
 
 @dataclass(frozen=True)
@@ -56,7 +42,9 @@ class Api(ABC):
     path: str
     count_path: str | None = None  # renders the prompt and generates nothing
     prompt_keys: tuple[str, ...] = ("messages", "tools")
+    limit_key = "max_tokens"
     merges_extra_params = True
+    engine_reports_limits = True  # the engine says when a limit stopped a reply
     generates = True
     takes_slot = True
     is_side = False  # no agent's turn, so it may go to whichever model its run uses
@@ -118,12 +106,16 @@ class Api(ABC):
 
     def settings(self, body: Json) -> Json:
         return settings_in(
-            body, (*self.prompt_keys, *_LIMIT_KEYS, "max_output_tokens"), merges_extra_params=self.merges_extra_params
+            body, (*self.prompt_keys, *LIMIT_KEYS, "max_output_tokens"), merges_extra_params=self.merges_extra_params
         )
 
     def output_limit(self, body: Json) -> int | None:
         options = self.options(body)
-        return next((n for key in _LIMIT_KEYS if (n := as_count(options.get(key))) is not None), None)
+        return next((n for key in LIMIT_KEYS if (n := as_count(options.get(key))) is not None), None)
+
+    def ask_for_usage(self, repaired: Repaired) -> bool:
+        """Makes a stream that would end with no counts ask for them, and says whether it had to."""
+        return False
 
     def adjust(self, data: Json, repaired: Repaired, reply: Reply) -> bool:
         """Makes an engine's event into what the client expects, and says whether that changed it."""
@@ -198,6 +190,7 @@ def read_usage(usage: Json, counts: Counts, prompt: str, output: str) -> None:
         counts.prompt_tokens, counts.output_tokens = as_count(usage.get(prompt)), as_count(usage.get(output))
         counts.cached_tokens = as_count(details.get("cached_tokens"))
         counts.cache_write_tokens = as_count(details.get("cache_write_tokens"))
+        counts.reasoning_tokens = as_count(as_object(usage.get(f"{output}_details")).get("reasoning_tokens"))
 
 
 def message_list(body: Json, key: str) -> list[Json]:

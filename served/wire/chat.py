@@ -10,7 +10,6 @@ from served.records import Counts, Json
 from served.wire.api import (
     Api,
     Repaired,
-    Reply,
     demote_late_system,
     message_list,
     read_timings,
@@ -19,6 +18,7 @@ from served.wire.api import (
 )
 from served.wire.body import as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
+from served.wire.reply import Reply
 
 _MEDIA = ("image_url", "input_audio", "input_video", "video_url")
 
@@ -42,17 +42,29 @@ class Chat(Api):
                     require_inline(as_object(part[key]).get("data"))
         demote_late_system(repaired, messages, "messages", has_system=False)
 
+    def ask_for_usage(self, repaired: Repaired) -> bool:
+        options = as_object(repaired.body.get("stream_options"))
+        if is_needed := self.generates and repaired.body.get("stream") is True and not options.get("include_usage"):
+            repaired.body["stream_options"] = options | {"include_usage": True}
+        return is_needed
+
     def read(self, data: Json, reply: Reply) -> None:
         if error := data.get("error"):
             reply.error = as_object(error) or {"message": str(error)}
         reply.model = reply.model or as_text(data.get("model")) or None
+        reply.note_id(data.get("id"))
         for choice in as_objects(data.get("choices")):
             said = as_object(choice.get("delta") or choice.get("message"))
-            reply.has_output |= bool(choice.get("text")) or any(value for key, value in said.items() if key != "role")
-            reply.closing |= bool(choice.get("finish_reason"))
-            for call in as_objects(said.get("tool_calls")):
-                if name := as_text(as_object(call.get("function")).get("name")):
-                    reply.calls.append((as_text(call.get("id")), name))
+            reply.add(reply.reasoning, said.get("reasoning_content") or said.get("reasoning"))
+            reply.add(reply.text, said.get("content") or said.get("refusal") or choice.get("text"))
+            for position, call in enumerate(as_objects(said.get("tool_calls"))):
+                function, call_id = as_object(call.get("function")), as_text(call.get("id"))
+                # Some servers give no index, and then each call has its id or continues the last.
+                key = call.get("index", call_id or next(reversed(reply.calls), 0)) if "delta" in choice else position
+                reply.add(reply.call(key, call_id, as_text(function.get("name"))).arguments, function.get("arguments"))
+            if finish := choice.get("finish_reason"):
+                reply.closing = True
+                reply.stop_reason = "output_limit" if finish == "length" else "tool_call" if reply.calls else "end"
         read_usage(as_object(data.get("usage")), reply.counts, "prompt_tokens", "completion_tokens")
         read_timings(data, reply.counts)
 

@@ -5,13 +5,19 @@ import secrets
 from typing import Any
 
 from served.errors import ContextOverflowError, RequestError
-from served.records import Counts, Json
-from served.wire.api import Api, Primed, Repaired, Reply, demote_late_system, message_list, require_inline
+from served.records import Counts, Json, StopReason
+from served.wire.api import Api, Primed, Repaired, demote_late_system, message_list, require_inline
 from served.wire.body import as_count, as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
+from served.wire.reply import Reply
 
 BILLING = "x-anthropic-billing-header:"
 _RENDERED = ("text", "thinking", "image", "tool_use", "tool_result", "tool_reference")
+_STOP_REASONS: dict[str, StopReason] = {
+    "tool_use": "tool_call",
+    "max_tokens": "output_limit",
+    "model_context_window_exceeded": "context",
+}
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -82,11 +88,27 @@ class Messages(Api):
             counts.prompt_tokens = uncached + (counts.cached_tokens or 0) + (counts.cache_write_tokens or 0)
         if kind in ("message_delta", "message"):
             counts.output_tokens = as_count(usage.get("output_tokens"))
+            counts.reasoning_tokens = as_count(as_object(usage.get("output_tokens_details")).get("thinking_tokens"))
+        reply.note_id(message.get("id"))
         reply.closing |= kind in ("message_delta", "message_stop")
         reply.has_output |= kind == "content_block_start"
-        for block in (as_object(data.get("content_block")), *as_objects(data.get("content"))):
+        delta, index = as_object(data.get("delta")), data.get("index")
+        for place, block in (
+            *enumerate(as_objects(data.get("content"))),
+            (index, as_object(data.get("content_block")) or delta),
+        ):
+            reply.add(reply.reasoning, block.get("thinking"))
+            reply.add(reply.text, block.get("text"))
             if block.get("type") == "tool_use":
-                reply.calls.append((as_text(block.get("id")), as_text(block.get("name"))))
+                call = reply.call(place, as_text(block.get("id")), as_text(block.get("name")))
+                if block.get("input") or kind != "content_block_start":
+                    reply.add(call.arguments, json.dumps(block.get("input"), ensure_ascii=False))
+            elif "partial_json" in block and str(place) in reply.calls:
+                reply.add(reply.call(place).arguments, block["partial_json"])
+        if kind == "content_block_stop" and (ended := reply.calls.get(str(index))) and not ended.arguments:
+            reply.add(ended.arguments, "{}")
+        if stop := as_text(delta.get("stop_reason") or data.get("stop_reason")):
+            reply.stop_reason = _STOP_REASONS.get(stop, "end")
 
     def discount(self, data: Json, primed: Primed) -> bool:
         usage = as_object((as_object(data.get("message")) or data).get("usage"))
@@ -97,7 +119,7 @@ class Messages(Api):
 
     def stream_start(self, model: str, reply: Reply) -> Json:
         usage = _prompt_usage(reply.counts) | {"output_tokens": 0}
-        head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant", "model": model}
+        head = {"id": reply.own_id("msg"), "type": "message", "role": "assistant", "model": model}
         rest: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
         return {"type": "message_start", "message": head | rest}
 

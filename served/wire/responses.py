@@ -11,7 +11,6 @@ from served.records import Counts, Json
 from served.wire.api import (
     Api,
     Repaired,
-    Reply,
     demote_late_system,
     message_list,
     read_timings,
@@ -20,6 +19,11 @@ from served.wire.api import (
 )
 from served.wire.body import as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
+from served.wire.reply import Reply
+
+_TEXT_DELTAS = {
+    f"response.{name}.delta" for name in ("output_text", "refusal", "reasoning_text", "reasoning_summary_text")
+}
 
 
 class Responses(Api):
@@ -27,6 +31,8 @@ class Responses(Api):
     path = "/v1/responses"
     count_path = "/v1/responses/input_tokens"
     prompt_keys = ("input", "instructions", "tools")
+    limit_key = "max_output_tokens"
+    engine_reports_limits = False
     named_events = True
     start_event = "response.created"
     last_events = ("response.completed", "response.incomplete", "response.failed", "error")
@@ -72,12 +78,13 @@ class Responses(Api):
         if kind in ("error", "response.failed") or response.get("error"):
             reply.error = as_object(response.get("error")) or data
         reply.model = reply.model or as_text(response.get("model")) or None
+        reply.note_id(response.get("id"))
         reply.has_output |= kind == "response.output_item.added" or kind.endswith(".delta")
         reply.closing |= kind in ("response.completed", "response.incomplete")
-        if kind == "response.output_item.done" or not kind:
-            reply.calls += [
-                (as_text(call.get("call_id")), _flat_name(call.get("namespace"), call)) for call in _calls(data)
-            ]
+        _read_output(kind, data, as_objects(response.get("output")), reply)
+        if not reply.error and (reply.closing or not kind):
+            is_cut = as_object(response.get("incomplete_details")).get("reason") in ("max_output_tokens", "max_tokens")
+            reply.stop_reason = "output_limit" if is_cut else "tool_call" if reply.calls else "end"
         read_usage(as_object(response.get("usage")), reply.counts, "input_tokens", "output_tokens")
         if reply.closing:
             read_timings(data, reply.counts)
@@ -100,9 +107,7 @@ class Responses(Api):
 
     def keep_id(self, data: Json, reply: Reply, *, started: bool) -> bool:
         response = as_object(data.get("response"))
-        if not started and data.get("type") == self.start_event:
-            reply.id = as_text(response.get("id"))
-        changed: bool = response.get("id", reply.id) != reply.id
+        changed: bool = started and response.get("id", reply.id) != reply.id
         if changed:
             response["id"] = reply.id
         return changed
@@ -144,8 +149,28 @@ class Responses(Api):
 
 
 def _response(model: str, reply: Reply, status: str) -> Json:
-    head = {"id": reply.id, "object": "response", "created_at": int(time.time())}
+    head = {"id": reply.own_id("resp"), "object": "response", "created_at": int(time.time())}
     return head | {"model": model, "status": status, "output": []}
+
+
+def _read_output(kind: str, data: Json, output: list[Json], reply: Reply) -> None:
+    """The pieces as they come. The closing event has every item in full, unless a server leaves it empty."""
+    if kind in _TEXT_DELTAS:
+        reply.add(reply.reasoning if "reasoning" in kind else reply.text, data.get("delta"))
+    elif kind.endswith(("_arguments.delta", "_call_input.delta")):
+        reply.add(reply.call(data.get("item_id")).arguments, data.get("delta"))
+    elif output and (reply.closing or not kind):
+        reply.calls.clear()
+        for into, wanted in ((reply.reasoning, "reasoning"), (reply.text, "message")):
+            parts = (
+                p for i in output if i.get("type") == wanted for p in as_objects(i.get("content") or i.get("summary"))
+            )
+            reply.put(into, "".join(as_text(part.get("text") or part.get("refusal")) for part in parts))
+    for item in (as_object(data.get("item")), *output):
+        if item.get("type") in ("function_call", "custom_tool_call"):
+            call_id = as_text(item.get("call_id"))
+            call = reply.call(item.get("id") or call_id, call_id, _flat_name(item.get("namespace"), item))
+            reply.put(call.arguments, item.get("arguments") or item.get("input"))
 
 
 def _calls(data: Json) -> list[Json]:

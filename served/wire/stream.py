@@ -7,7 +7,8 @@ import msgspec
 from served.errors import RequestError
 from served.records import Json
 from served.wire import sse
-from served.wire.api import Api, Reply
+from served.wire.api import Api
+from served.wire.reply import Reply
 
 Adjust = Callable[[Json], bool]  # changes an event in place, and says whether it did
 
@@ -20,6 +21,7 @@ class ReplyStream:
         self._started = False  # the client has had the API's start event
         self._held: list[sse.Event] = []
         self.reply = Reply()
+        self.hides_usage = False  # served asked for it, and the client did not
 
     def feed(self, chunk: bytes, adjust: Adjust) -> bytes:
         """Returns what the client can have now."""
@@ -61,12 +63,23 @@ class ReplyStream:
     def error_event(self, error: RequestError) -> bytes:
         return self._api.error_event(error, self._model, self.reply)
 
+    def _without_usage(self, data: Json) -> bytes:
+        """Nothing, for the event that was sent only to carry it. llama-server's timings go back where they would be."""
+        del data["usage"]
+        if data.get("choices") or data.get("error"):
+            return self._api.encode(data)
+        if "timings" in data and self._held and (last := self._held[-1].data):
+            self._held[-1] = sse.Event(self._api.encode(last | {"timings": data["timings"]}), last)
+        return b""
+
     def _take(self, events: list[sse.Event], adjust: Adjust) -> bytes:
         api, reply, passing = self._api, self.reply, []
         for raw, data in events:
             if data is not None:
                 raw = api.encode(data) if adjust(data) | api.keep_id(data, reply, started=self._started) else raw
                 api.read(data, reply)
+                if self.hides_usage and "usage" in data and (raw := self._without_usage(data)) == b"":
+                    continue
                 if not reply.error and api.start_event and data.get("type") != "ping":
                     is_start = data.get("type") == api.start_event
                     if is_start and self._started:

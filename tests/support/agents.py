@@ -1,5 +1,6 @@
 """The real agents, run headless from npm copies, with an empty environment, in a loopback-only network namespace."""
 
+import json
 import os
 import shutil
 import socket
@@ -80,3 +81,18 @@ def leaky_home(home, files=(".claude/CLAUDE.md",), skill_root=None):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(text)
     return home
+
+
+def harbor_reads(daemon, run):
+    """A run's trajectory, after Harbor's own models have validated it."""
+    program = (
+        "import sys; from harbor.models.trajectories import Trajectory; "
+        "print(Trajectory.model_validate_json(sys.stdin.read()).model_dump_json())"
+    )
+    python, written = (
+        Path(os.environ["AGENTS"]).parent / "harbor/bin/python",
+        daemon.cli("transcript", run, "--format", "atif"),
+    )
+    done = subprocess.run([python, "-c", program], input=written, capture_output=True, text=True, env={})
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -139,6 +140,18 @@ class Daemon:
 
     def engines(self):
         return self.children("--ctx-size")
+
+    def decoded(self):
+        """How many tokens the engine's first slot has generated for its request so far."""
+        with socket.socket(socket.AF_UNIX) as channel:
+            folder = os.open(self.state / "run", os.O_RDONLY)
+            channel.connect(f"/proc/self/fd/{folder}/{next((self.state / 'run').glob('*.sock')).name}")
+            os.close(folder)
+            with contextlib.closing(http.client.HTTPConnection("engine")) as connection:
+                connection.sock = channel
+                connection.request("GET", "/slots")
+                slot = json.load(connection.getresponse())[0]
+        return slot["next_token"][0]["n_decoded"] if slot["is_processing"] else 0
 
     def call(self, path, body=None, headers=None, **options):
         return call(self.url, path, body, headers, **options)

@@ -64,7 +64,7 @@ class Traffic:
         with self.ledger.transaction():
             return facts.arrive(self.ledger, replace(arrival, **fields), json.dumps(body).encode())
 
-    def end(self, number, outcome="ok", prompt=None, cached=None, **fields):
+    def end(self, number, outcome="ok", prompt=None, cached=None, said=None, **fields):
         model = facts.get(self.ledger, Arrival, number).model
         if model not in self.launches:
             self.launch(model)
@@ -77,7 +77,7 @@ class Traffic:
             sampler_changes={},
         )
         with self.ledger.transaction():
-            facts.end(self.ledger, number, replace(ending, **fields))
+            facts.end(self.ledger, number, replace(ending, **fields), said)
         return number
 
     def send(self, request, outcome="ok", **fields):

@@ -8,12 +8,15 @@ from served.alarms.lifecycle import Finding
 from served.alarms.observation import Observation
 from served.alarms.rules.rule import of_any_request
 from served.config.schema import AlarmConfig
+from served.ledger.requests import Record
 from served.prompt.diff import changes_between, items_of, key_of
-from served.records import Part
+from served.records import Part, final_counts
 from served.sampler import tidy
 
 LOOP_COMPACTIONS, LOOP_REQUESTS = 3, 12
 REWRITE_TOKENS, HEADING_TOKENS = 1024, 128
+QUEUE_SECONDS, QUEUE_SHARE = 60, 0.25
+_BYTES_PER_TOKEN = 4
 
 
 def _forbidden(seen: Observation, config: AlarmConfig) -> Finding | None:
@@ -41,7 +44,7 @@ def _compaction_loop(seen: Observation, config: AlarmConfig) -> Finding | None:
 
 
 def sampler_override(seen: Observation, config: AlarmConfig) -> Finding | None:
-    if seen.kind in ("side", "compaction") or seen.ending.outcome != "ok" or not seen.condition:
+    if seen.kind in ("side", "compaction") or seen.ending.outcome != "ok" or not seen.condition or seen.condition.pin:
         return None
     if (defaults := seen.condition.sampler) is None:  # an upstream's defaults are not known, so nothing overrides them
         return None
@@ -102,8 +105,27 @@ def _other_model(seen: Observation, config: AlarmConfig) -> Finding | None:
     return Finding(asked, text, ("If that is its name for this model, add it to `aliases`.",))
 
 
+def _spent_tokens(record: Record) -> int:
+    """Computed and generated. Where a reply was cut and has no count, its size stands in."""
+    counts, size = final_counts(record.arrival.api, record.ending), (record.ending and record.ending.reply_bytes) or 0
+    output = size // _BYTES_PER_TOKEN if counts.output_tokens is None else counts.output_tokens
+    return (counts.prompt_tokens or 0) - (counts.cached_tokens or 0) + output
+
+
+def _queue(seen: Observation, config: AlarmConfig) -> Finding | None:
+    records = seen.run_so_far()
+    if sum(record.ending.queue_seconds or 0 for record in records if record.ending) <= QUEUE_SECONDS:
+        return None
+    seconds = seen.wall_time(records)
+    waited, wall = seconds["queue"] + seconds["load"], sum(seconds.values())
+    if waited <= max(QUEUE_SECONDS, QUEUE_SHARE * wall):
+        return None
+    text = f"a run spent {waited:,.0f} of its {wall:,.0f} s waiting for a slot or a swap"
+    return Finding("queue", text, ("Run fewer trials at once, raise the model's slots, or run one model at a time.",))
+
+
 def _budget(seen: Observation, config: AlarmConfig) -> Finding | None:
-    if (limit := config.max_run_tokens) is None or (tokens := seen.run_tokens()) <= limit:
+    if (limit := config.max_run_tokens) is None or (tokens := sum(map(_spent_tokens, seen.run_so_far()))) <= limit:
         return None
     text = f"a run has used {tokens:,} tokens, and max_run_tokens is {limit:,}"
     return Finding(f"run {limit}", text, tokens=tokens, reference_tokens=limit)
@@ -117,4 +139,5 @@ RULES = (
     of_any_request("side_swap", _side_swap),
     of_any_request("other_model", _other_model),
     of_any_request("budget", _budget),
+    of_any_request("queue", _queue)._replace(of_whole_run=True),
 )

@@ -25,7 +25,7 @@ def _finding(old: Values, new: Values, where: str) -> Finding | None:
         for name, facet, was, now in changes[:_MAX_LINES]
     )
     what = " and ".join(list(dict.fromkeys(name for name, *_ in changes))[:_MAX_LINES])
-    key = variables.canonical([(name, facet, now) for name, facet, _, now in changes])
+    key = variables.canonical([where] + [(name, facet, now) for name, facet, _, now in changes])
     return Finding(key, f"the {what} changed {where}", lines)
 
 
@@ -43,6 +43,13 @@ def _client_change(earlier: Observation, seen: Observation, config: AlarmConfig,
         new["sampler"] = old["sampler"]
     if is_adapted_limit(earlier.record, seen.record, seen.condition, seen.parent.record if seen.parent else None):
         new["output limit"] = old["output limit"]
+    if earlier.run == seen.run:
+        old["model"], new["model"] = ({"model": side.arrival.model} for side in (earlier, seen))
+    if earlier.condition and seen.condition:  # `condition` reports these
+        if earlier.condition.max_output_tokens != seen.condition.max_output_tokens:
+            new["output limit"] = old["output limit"]
+        for name in ("sampler", "thinking") if earlier.condition.pin != seen.condition.pin else ():
+            new[name] = old.get(name, {})
     return _finding(old, new, where)
 
 
@@ -58,7 +65,10 @@ def _is_reported_as_override(earlier: Observation, seen: Observation, config: Al
 
 def _sent(seen: Observation) -> Values:
     """Sending a default changes nothing, and a seed is meant to vary."""
-    values, defaults = client_values(seen.record, seen.fingerprint), (seen.condition and seen.condition.sampler) or {}
+    values, defaults = (
+        client_values(seen.record, seen.fingerprint, seen.condition),
+        (seen.condition and seen.condition.sampler) or {},
+    )
     sampler = {key: value for key, value in values["sampler"].items() if value != defaults.get(key)}
     return values | {"sampler": sampler | ({"seed": "given"} if "seed" in sampler else {})}
 

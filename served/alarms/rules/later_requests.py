@@ -12,6 +12,7 @@ from served.alarms.rules.rule import of_any_request
 from served.config.schema import AlarmConfig
 from served.prompt.diff import Item, Items, changes_between, items_of, key_of
 from served.prompt.parts import is_inside
+from served.prompt.split import LATE_SYSTEM
 from served.records import MAIN_KINDS
 
 
@@ -46,15 +47,20 @@ def _jump(seen: Observation, config: AlarmConfig) -> Finding | None:
     text_of, grown, added_tokens = seen.texts_with(first), dict[tuple[str, str], Item](), 0
     for key, item in now.items():
         is_prompt = item.kind == "base" and key in before and seen.kind != "subagent"
-        if not (is_prompt or item.kind in ("instructions", "skill")):
+        is_injected = item.kind == "reminder" and item.name in (LATE_SYSTEM, "hook output")
+        if not (is_prompt or is_injected or item.kind in ("instructions", "skill")):
             continue
-        if (added := drift.tokens_moved(before.get(key), item, text_of).added) and not _is_own_skill(seen, item):
-            grown[key], added_tokens = item, added_tokens + added
+        # A few-shot client's closing system message was part of its first request's system prompt.
+        earlier = before.get(key) or (before.get(("base", "system prompt")) if is_injected else None)
+        moved = drift.tokens_moved(earlier, item, text_of)
+        tokens = max(moved) if key == ("base", "system prompt") else moved.added
+        if tokens and not _is_own_skill(seen, item):
+            grown[key], added_tokens = item, added_tokens + tokens
     old = {key: before[key] for key in grown if key in before}
     if added_tokens < config.jump_tokens and not drift.names_differ(old, grown):
         return None
     changes = changes_between(old, grown)
-    text = f"the preamble gained {added_tokens:,} tokens during a run"
+    text = f"{added_tokens:,} tokens of the preamble changed during a run"
     return Finding(drift.cause_of(changes), text, change_lines(changes), added_tokens, reference=first.id)
 
 

@@ -15,6 +15,7 @@ class Rule(NamedTuple):
     name: str
     judge: Callable[[Observation, AlarmConfig], Judgement | None]  # None where the request tells it nothing
     keeps_reference: bool = False  # which goes on while the rule is off
+    of_whole_run: bool = False  # it judges the run so far, so a later request can take its finding back
 
 
 def of_first_request(name: str, check: Check, *, needs_condition: bool = False) -> Rule:

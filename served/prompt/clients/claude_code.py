@@ -36,6 +36,7 @@ _PARAGRAPH_ENDS = [mark(r"(?<=\n\n)(?=\S)", "reminder", "reminder")]
 class ClaudeCode(Client):
     name = "claude-code"
     user_agent = "claude-cli/"
+    reminds_as_system = True
     headers = ("x-claude-code-session-id", "x-claude-code-agent-id")
     directory_pattern = re.compile(r"^(?: - Primary working|Working) directory: (.+)$", re.MULTILINE)
 

@@ -1,5 +1,7 @@
 -- Requests that the rules could not judge in full.
 CREATE TABLE unchecked (request INTEGER PRIMARY KEY, reason TEXT NOT NULL);
+-- The rules that were turned off when a request was judged, if any were.
+CREATE TABLE rules_off (request INTEGER PRIMARY KEY, rules TEXT NOT NULL);
 -- Format 1 held only first requests to a reference, and nothing to its settings.
 INSERT INTO cursors SELECT 'judged_in_part', value FROM cursors WHERE name = 'watch';
 
@@ -40,3 +42,7 @@ SELECT client, profile, model, 'settings', latest, latest FROM refs WHERE scope 
 
 -- What a notification about a decision says.
 ALTER TABLE outbox ADD COLUMN note TEXT;
+
+-- What the model said, compressed, and how much of it was thinking. The count is kept when the text is pruned.
+CREATE TABLE replies (request INTEGER PRIMARY KEY, data BLOB NOT NULL);
+ALTER TABLE readings ADD COLUMN reasoning_tokens INTEGER;

@@ -1,0 +1,103 @@
+"""Renders a prompt with the real engine, on a stub that has a model's vocabulary and template and none of its weights.
+
+It takes a fraction of a second and no GPU, so it can run beside a benchmark.
+"""
+
+import itertools
+import os
+import re
+import struct
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from served import paths
+from served.engine.arguments import environment
+from served.engine.checks import template_sha256
+from served.engine.header import tokenizer_entries
+from served.engine.process import JSON_HEADERS, EngineCallError, Process
+from served.errors import ServedError
+from served.records import Condition, Json
+
+_WIDTH = 32
+_TEMPLATE_FLAG = re.compile(r"-rea|--(no-)?(chat-template|reasoning|jinja|skip-chat|prefill-assistant)")
+
+
+class Rendered(NamedTuple):
+    text: str
+    tokens: int | None
+
+
+def _string(text: str) -> bytes:
+    return struct.pack("<Q", len(text)) + text.encode()
+
+
+def _write_stub(source: str, target: Path) -> None:
+    """One block of zeros, which the file system need not even store."""
+    entries, vocabulary = tokenizer_entries(source)
+    sizes = {"block_count": 1, "context_length": 256, "embedding_length": _WIDTH, "feed_forward_length": _WIDTH}
+    entries.append(_string("general.architecture") + struct.pack("<I", 8) + _string("llama"))
+    entries.append(_string("llama.attention.layer_norm_rms_epsilon") + struct.pack("<If", 6, 1e-6))
+    entries += (
+        _string(f"llama.{key}") + struct.pack("<II", 4, n) for key, n in (sizes | {"attention.head_count": 1}).items()
+    )
+    shapes: dict[str, tuple[int, ...]] = {"token_embd": (_WIDTH, vocabulary)}
+    shapes |= dict.fromkeys(("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"), (_WIDTH,))
+    matrices = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
+    shapes |= {f"blk.0.{name}": (_WIDTH, _WIDTH) for name in matrices}
+    offsets = [0, *itertools.accumulate(4 * _WIDTH * (*shape, 1)[1] for shape in shapes.values())]
+    tensors = (
+        _string(f"{name}.weight") + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, 0, offset)
+        for (name, shape), offset in zip(shapes.items(), offsets, strict=False)
+    )
+    header = b"".join((b"GGUF", struct.pack("<IQQ", 3, len(shapes), len(entries)), *entries, *tensors))
+    target.write_bytes(header)
+    os.truncate(target, len(header) + -len(header) % 32 + offsets[-1])
+
+
+def _template_arguments(arguments: tuple[str, ...]) -> list[str]:
+    kept, keeping = [], False
+    for argument in arguments:
+        if argument.startswith("-") and not argument[1:].isdigit():
+            keeping = bool(_TEMPLATE_FLAG.match(argument.replace("_", "-")))
+        kept += [argument] if keeping else []
+    return kept
+
+
+async def render(binary: str, condition: Condition, directory: str, path: str, body: Json) -> Rendered:
+    """`directory` is where relative paths in the condition's arguments start."""
+    if not condition.tokenizer_path or not os.path.isfile(condition.tokenizer_path):
+        raise ServedError(f"its weights, which hold the template, are no longer at {condition.tokenizer_path}.")
+    with tempfile.TemporaryDirectory(prefix="served-prompt-") as scratch, paths.locked(Path(scratch)) as sockets:
+        _write_stub(condition.tokenizer_path, stub := Path(scratch, "stub.gguf"))
+        command = [
+            binary,
+            "--model",
+            str(stub),
+            "--ctx-size",
+            "256",
+            "--parallel",
+            "1",
+            "--device",
+            "none",
+            "--threads",
+            "1",
+        ]
+        command += ["--no-warmup", "--log-prompts-dir", scratch, *_template_arguments(condition.engine_args)]
+        process = await Process.start(command, environment([], scratch), directory, sockets)
+        try:
+            await process.until_healthy()
+            if template_sha256(await process.call("/props")) != condition.template_sha256:
+                raise ServedError(f"{condition.tokenizer_path} no longer has the template that rendered it.")
+            # The engine writes the prompt out before it finds that the prompt is too long for the stub.
+            async with process.http.post(path, data=msgspec.json.encode(body), headers=JSON_HEADERS) as response:
+                answer = await response.json()
+        except EngineCallError:
+            raise ServedError(f"the engine did not start: {process.log.last_words()}") from None
+        finally:
+            await process.stop()
+        if not (written := next(Path(scratch).glob("*.txt"), None)):
+            raise ServedError(f"the engine refuses it: {answer.get('error', {}).get('message')}")
+        return Rendered(written.read_bytes().decode(), answer.get("error", {}).get("n_prompt_tokens"))

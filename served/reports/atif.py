@@ -1,0 +1,100 @@
+"""A transcript in Harbor's Agent Trajectory Interchange Format."""
+
+from served.records import Json, ToolCall
+from served.reports.transcript import Transcript, Turn
+from served.wire.sse import json_object
+
+SCHEMA_VERSION = "ATIF-v1.8"
+_NOTED = (
+    "id",
+    "kind",
+    "outcome",
+    "error",
+    "stop_reason",
+    "reply_id",
+    "queue_seconds",
+    "first_token_seconds",
+    "duration_seconds",
+)
+
+
+def trajectory(transcript: Transcript) -> Json:
+    """Each sub-agent and each side request is a trajectory of its own inside the run's."""
+    run, lines = transcript.run, dict[str, list[Json]]({"": []})
+    for turn in transcript.turns:
+        name = f"side-{turn.request.id}" if turn.request.kind == "side" else turn.agent or ""
+        if name not in lines and (caller := _last_agent_step(lines[""])) and turn.request.kind != "side":
+            _results(caller).append({"subagent_trajectory_ref": [{"trajectory_id": name}]})
+        _add(lines.setdefault(name, []), turn)
+    agent = {"name": run.client, "version": transcript.client_version or "unknown", "model_name": run.model}
+    own = lines.pop("") or lines.pop(next(iter(lines)))
+    return _trajectory(run.id, agent | {"tool_definitions": transcript.tools}, own) | {
+        "final_metrics": {
+            "total_prompt_tokens": run.prompt_tokens,
+            "total_completion_tokens": run.output_tokens,
+            "total_cached_tokens": run.cached_tokens,
+            "total_steps": len(own),
+        },
+        "extra": {"verdict": run.verdict, "verdict_reason": run.verdict_reason, "tags": run.tags},
+        "subagent_trajectories": [_trajectory(name, agent, steps) for name, steps in lines.items()] or None,
+    }
+
+
+def _trajectory(name: str, agent: Json, steps: list[Json]) -> Json:
+    numbered = [{"step_id": number} | step for number, step in enumerate(steps, 1)]
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "session_id": name,
+        "trajectory_id": name,
+        "agent": agent,
+        "steps": numbered,
+    }
+
+
+def _last_agent_step(steps: list[Json]) -> Json | None:
+    return next((step for step in reversed(steps) if step["source"] == "agent"), None)
+
+
+def _results(step: Json) -> list[Json]:
+    results: list[Json] = step.setdefault("observation", {"results": []})["results"]
+    return results
+
+
+def _add(steps: list[Json], turn: Turn) -> None:
+    request, reply = turn.request, turn.reply
+    for said in turn.input or ():
+        callers = (
+            s for s in reversed(steps) if any(c["tool_call_id"] == said.call_id for c in s.get("tool_calls") or ())
+        )
+        if said.role == "tool" and (caller := next(callers, None)):
+            _results(caller).append({"source_call_id": said.call_id, "content": said.text})
+        elif said.role == "tool" and (caller := _last_agent_step(steps)):
+            _results(caller).append({"content": said.text})
+        else:
+            source = {"assistant": "agent", "user": "user"}.get(said.role, "system")
+            copied = {"is_copied_context": True} if source == "agent" else {}
+            steps.append({"timestamp": request.time, "source": source, "message": said.text} | copied)
+    steps.append(
+        {
+            "timestamp": request.time,
+            "source": "agent",
+            "model_name": request.model,
+            "message": reply.text if reply else "",
+            "reasoning_content": (reply and reply.reasoning) or None,
+            "tool_calls": [_call(call) for call in reply.tool_calls] if reply and reply.tool_calls else None,
+            "metrics": {
+                "prompt_tokens": request.prompt_tokens,
+                "completion_tokens": request.output_tokens,
+                "cached_tokens": request.cached_tokens,
+                "extra": {"reasoning_tokens": request.reasoning_tokens},
+            },
+            "llm_call_count": 1,
+            "extra": {"request": {key: getattr(request, key) for key in _NOTED}, "reply_is_known": reply is not None},
+        }
+    )
+
+
+def _call(call: ToolCall) -> Json:
+    arguments = json_object(call.arguments.encode())
+    unparsed = {"extra": {"raw_arguments": call.arguments}} if arguments is None else {}
+    return {"tool_call_id": call.id, "function_name": call.name, "arguments": arguments or {}} | unparsed

@@ -1,0 +1,46 @@
+"""What a model's config imposes on a request: a cap on its reply, and its own sampler and thinking."""
+
+from served import sampler, variables
+from served.records import Condition, Json
+from served.wire.api import LIMIT_KEYS, Api, Repaired
+from served.wire.body import as_count
+
+
+def impose(api: Api, repaired: Repaired, condition: Condition) -> None:
+    if not api.generates:
+        return
+    if condition.pin:
+        removed: list[str] = []
+        repaired.body = _unpinned(repaired.body, "", removed)
+        repaired.repairs += [f"removed {', '.join(removed)}, since the model is pinned"] if removed else []
+    cap, limit = condition.max_output_tokens, api.output_limit(repaired.body)
+    if cap and (limit is None or limit > cap or _asks_for_no_limit(api.options(repaired.body))):
+        repaired.body = _capped(repaired.body, cap)
+        if api.output_limit(repaired.body) is None:
+            repaired.body[api.limit_key] = cap
+        repaired.repairs.append(f"capped the reply at {cap} tokens")
+
+
+def _unpinned(body: Json, prefix: str, removed: list[str]) -> Json:
+    kept = {}
+    for key, value in body.items():
+        if key in variables.BAGS and isinstance(value, dict) and prefix.count(".") < 2:
+            if rest := _unpinned(value, f"{prefix}{key}.", removed):
+                kept[key] = rest
+        elif key in sampler.OVERRIDABLE or variables.is_about_thinking(key):
+            removed += [prefix + key[:64]] if value is not None and len(removed) < 64 else []
+        else:
+            kept[key] = value
+    return kept
+
+
+def _asks_for_no_limit(options: Json) -> bool:
+    return any(options.get(key) is not None and as_count(options[key]) is None for key in LIMIT_KEYS)
+
+
+def _capped(body: Json, cap: int) -> Json:
+    given = (key for key in (*LIMIT_KEYS, "max_output_tokens") if body.get(key) is not None)
+    capped = body | {key: min(as_count(body[key]) or cap, cap) for key in given}
+    if isinstance(body.get("extra_params"), dict):
+        capped["extra_params"] = _capped(body["extra_params"], cap)
+    return capped
