@@ -68,7 +68,8 @@ def newest_and_firing(ledger: Ledger, limit: int | None) -> list[Alarm]:
 
 # What a stray call raised while it was taken for the run's first request is not the run's.
 _SEEN = f"""id IN (
-    SELECT alarm FROM requests CROSS JOIN sightings ON sightings.request = requests.id CROSS JOIN alarms a ON a.id = alarm
+    SELECT alarm FROM requests CROSS JOIN sightings ON sightings.request = requests.id
+    CROSS JOIN alarms a ON a.id = alarm
     WHERE run = ? AND relies <= ? AND (evidence != '{DEMOTED}' OR a.rule IN ('condition', 'forbidden'))
 )"""
 

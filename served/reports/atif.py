@@ -23,7 +23,7 @@ def trajectory(transcript: Transcript) -> Json:
     run, lines = transcript.run, dict[str, list[Json]]({"": []})
     for turn in transcript.turns:
         name = f"side-{turn.request.id}" if turn.request.kind == "side" else turn.agent or ""
-        if name not in lines and (caller := _last_agent_step(lines[""])) and turn.request.kind != "side":
+        if name not in lines and (caller := _last_step_with(lines[""], "tool_calls")) and turn.request.kind != "side":
             _results(caller).append({"subagent_trajectory_ref": [{"trajectory_id": name}]})
         _add(lines.setdefault(name, []), turn)
     agent = {"name": run.client, "version": transcript.client_version or "unknown", "model_name": run.model}
@@ -51,8 +51,8 @@ def _trajectory(name: str, agent: Json, steps: list[Json]) -> Json:
     }
 
 
-def _last_agent_step(steps: list[Json]) -> Json | None:
-    return next((step for step in reversed(steps) if step["source"] == "agent"), None)
+def _last_step_with(steps: list[Json], key: str) -> Json | None:
+    return next((step for step in reversed(steps) if step.get(key)), None)
 
 
 def _results(step: Json) -> list[Json]:
@@ -68,7 +68,7 @@ def _add(steps: list[Json], turn: Turn) -> None:
         )
         if said.role == "tool" and (caller := next(callers, None)):
             _results(caller).append({"source_call_id": said.call_id, "content": said.text})
-        elif said.role == "tool" and (caller := _last_agent_step(steps)):
+        elif said.role == "tool" and (caller := _last_step_with(steps, "metrics")):
             _results(caller).append({"content": said.text})
         else:
             source = {"assistant": "agent", "user": "user"}.get(said.role, "system")
