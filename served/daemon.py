@@ -20,6 +20,7 @@ from served.engine.pool import Pool
 from served.engine.weights import find_weights
 from served.errors import RequestError, ServedError
 from served.gateway.capture import Capture
+from served.gateway.discovery import discovery_routes
 from served.gateway.external_launches import ExternalLaunches
 from served.gateway.inference import Gateway
 from served.gateway.local import Local
@@ -102,7 +103,10 @@ class Daemon:
         router = Router(self._pool)
         self._gateway = Gateway(lambda: self.config, self._recorder, router, answer, self._upstream.answer, source)
         admin = Admin(self.state_dir, self.token, self._analysis.catch_up, self.check, self._models)
-        self._server = Server(application(self._gateway, client_routes(self._gateway, local), admin, self._status))
+        routes = client_routes(self._gateway, local) + discovery_routes(
+            self._gateway, self._pool, self._upstream, file_cache
+        )
+        self._server = Server(application(self._gateway, routes, admin, self._status))
         self._jobs = Jobs()
         self._stop, self._tasks = asyncio.Event(), set[asyncio.Future[None]]()
         self._reloading = asyncio.Lock()

@@ -29,7 +29,10 @@ class Condition(Struct, kw_only=True, frozen=True):
     vocabulary_sha256: str | None = None
     tokenizer_path: str | None = None
     template_sha256: str | None = None
-    template_omits: tuple[str, ...] = ()  # of "tools", "reasoning" and "past_reasoning"
+    template_omits: tuple[str, ...] = ()  # of "tools", "reasoning", "past_reasoning" and "effort"
+    template_alternates: bool = False  # it refuses two messages in a row from one side
+    effort_levels: tuple[str, ...] = ()  # where the template refuses others
+    modalities: tuple[str, ...] = ()  # of "vision", "audio" and "video"
     engine_build: str | None = None
     engine_args: tuple[str, ...] = ()
     engine_config_sha256: str | None = None
@@ -48,6 +51,7 @@ class Condition(Struct, kw_only=True, frozen=True):
     draft_tokens: int | None = None
     warm_start: bool | None = None
     upstream: str | None = None
+    upstream_model: str | None = None
     max_output_tokens: int | None = None
     pin: bool | None = None
 
@@ -180,7 +184,7 @@ def iso_time(seconds: float) -> str:
 
 def was_processed(api: str, outcome: str | None) -> bool:
     """A refused prompt and a token count have a size, and the model did no work on them."""
-    return outcome != "rejected" and api != "count_tokens"
+    return outcome != "rejected" and not api.endswith("_tokens")
 
 
 def final_counts(api: str, ending: Ending | None) -> Counts:

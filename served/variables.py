@@ -19,9 +19,19 @@ Values = dict[str, Json]  # by variable
 MAX_SHOWN_LENGTH = 80
 
 # These follow from other fields, or only say where something came from.
-DESCRIPTIVE_FIELDS = ("weights", "vocabulary_sha256", "tokenizer_path", "template_omits", "sampler_sources", "mtp_note")
+DESCRIPTIVE_FIELDS = (
+    "weights",
+    "vocabulary_sha256",
+    "tokenizer_path",
+    "template_omits",
+    "template_alternates",
+    "effort_levels",
+    "modalities",
+    "sampler_sources",
+    "mtp_note",
+)
 _SERVER_GROUPS = {
-    "weights": ("weights_sha256", "projector", "adapter", "upstream"),
+    "weights": ("weights_sha256", "projector", "adapter", "upstream", "upstream_model"),
     "template": ("template_sha256",),
     "engine": ("engine_build", "engine_config_sha256"),
     "device": ("device", "gpus", "driver", "gpu_layers"),

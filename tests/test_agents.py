@@ -129,7 +129,11 @@ def test_a_run_with_a_subagent_has_one_first(scripted, tmp_path, client, calls):
     assert run["subagent_multiplier"] > 1
     trajectory = harbor_reads(daemon, run["id"])
     (caller,) = [step for step in trajectory["steps"] if step["tool_calls"]]
-    (child,) = [ref["trajectory_id"] for each in caller["observation"]["results"] for ref in each["subagent_trajectory_ref"] or ()]
+    (child,) = [
+        ref["trajectory_id"]
+        for each in caller["observation"]["results"]
+        for ref in each["subagent_trajectory_ref"] or ()
+    ]
     (own,) = [each for each in trajectory["subagent_trajectories"] if each["trajectory_id"] == child]
     assert (caller["tool_calls"][0]["arguments"], "Look around." in json.dumps(own["steps"])) == (calls[0][1], True)
     assert (run["verdict"], daemon.json("alarms")) == ("clean", [])

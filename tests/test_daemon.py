@@ -86,7 +86,7 @@ def test_every_page_renders_and_markup_stays_text(shared):
     for files in ({}, {"~/.claude/<b>.md": "<script>alert(1)</script>"}):
         last = shared.call(*Run(files=files, tags="profile=pages,run=%3Ci%3E").request()).headers["x-served-request"]
     shared.api("check", b"")
-    key = {"authorization": f"Bearer {shared.token}"}
+    key = {"authorization": f"Bearer {shared.token}", "accept": "text/html"}
     for path in (
         "/",
         "/runs",

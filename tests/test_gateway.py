@@ -196,12 +196,12 @@ def test_nothing_that_an_agent_can_call_shows_text_or_paths(shared):
         "/show/1",
         "/diff/1/2",
         "/alarms",
-        "/models",
         "/api/requests",
         "/api/show/1",
         "/?token=x",
     ):
         assert shared.call(path, headers={"authorization": "Bearer dummy"}).status == 401
+    assert shared.call("/models", headers={"accept": "text/html"}).status == 401
     assert shared.call("/api/check", b"").status == 401
     shown = {file: stat.S_IMODE(file.stat().st_mode) & 0o077 for file in (shared.state, *shared.state.rglob("*"))}
     assert [file for file, bits in shown.items() if bits] == []

@@ -82,8 +82,7 @@ def test_a_cut_tail_and_a_rewritten_chain_are_found_with_a_head_from_the_log(scr
     assert daemon.json("verify", "--head", head)["head"] == head
     with Ledger(daemon.state) as ledger:
         ledger.db.executescript(
-            "DELETE FROM facts WHERE seq = 3; DELETE FROM replies; DELETE FROM cursors;"
-            "INSERT INTO in_flight VALUES (1)"
+            "DELETE FROM facts WHERE seq = 3; DELETE FROM replies; DELETE FROM cursors;INSERT INTO in_flight VALUES (1)"
         )
         assert "record 3 was removed" in daemon.cli("verify", "--head", head, expect=1)
         facts.close_interrupted(ledger, 0)

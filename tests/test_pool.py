@@ -308,7 +308,7 @@ def test_callers_that_leave_cause_no_swap_and_a_cut_upload_is_cancelled(scripted
     daemon = scripted({"steps": [{"pause": 600}]}, {"m": hosted(), "b": hosted()})
     with closing(daemon.send(CHAT, streamed())) as busy:
         busy.getresponse()
-        with closing(daemon.send("/props?model=b", None)):
+        with closing(daemon.send("/tokenize", {"model": "b", "content": "x"})):
             until(lambda: daemon.model("b")["queued"])
         until(lambda: not daemon.model("b")["queued"])
     daemon.send(CHAT, b"{", {"content-length": "100"}).close()

@@ -18,9 +18,9 @@ from served.ledger.verify import first_problem
 from served.prompt.clients import CLIENTS, client_for
 from served.prompt.parts import to_part
 from served.prompt.split import split
-from served.records import Arrival, Counts, Ending, ReplyText
+from served.records import Arrival, Condition, Counts, Ending, ReplyText
 from served.warm.prompt_key import prompt_key_of
-from served.wire import APIS, body
+from served.wire import APIS, body, policy
 from served.wire.reply import Reply
 from served.wire.tags import parse_tags
 from tests.support import shapes
@@ -65,6 +65,9 @@ values = st.recursive(
 )
 
 
+DEMANDING = Condition(
+    pin=True, max_output_tokens=2, template_alternates=True, effort_levels=("low",), modalities=("vision",)
+)
 SAID = ReplyText(reasoning="", text="Said.", tool_calls=())
 
 
@@ -139,7 +142,8 @@ def test_any_json_is_repaired_or_refused_and_can_be_analysed(data, client, other
     untouched = json.dumps(sent)
     for api in (other_api, next(api for api in APIS.values() if path.startswith(api.path))):
         with contextlib.suppress(RequestError):
-            repaired = api.repair(sent).body
+            policy.fit(api, fitted := api.repair(sent), DEMANDING)
+            repaired = fitted.body
             prompt_key = prompt_key_of(api.conversation(repaired), api.template_options(repaired))
             place = prompt_key.line_start(data.draw(st.integers(0, len(prompt_key.data))))
             assert not (prompt_key.is_first_request and place) or json.loads(prompt_key.as_request(place))

@@ -97,8 +97,8 @@ def test_any_split_of_a_stream_gives_the_reply_that_the_client_got(data, name, p
         ReplyStream(APIS[name], "m"),
     )
     cuts = sorted(data.draw(st.sets(st.integers(0, len(sent))) | st.just(range(len(sent)))))
-    got = b"".join(stream.feed(sent[a:b], lambda _: False) for a, b in itertools.pairwise([0, *cuts, len(sent)]))
-    assert got + stream.finish(lambda _: False) + stream.tail() == sent
+    got = b"".join(stream.feed(sent[a:b]) for a, b in itertools.pairwise([0, *cuts, len(sent)]))
+    assert got + stream.finish() + stream.tail() == sent
     whole = {kind: "".join(text for its, text in pieces if its == kind) for kind, _ in pieces}
     said = stream.reply.said()
     assert (said.reasoning, said.text, stream.reply.id) == (
@@ -117,7 +117,7 @@ def test_a_reply_of_100000_tokens_takes_little_more_memory_than_its_text():
     tracemalloc.start()
     try:
         for _ in range(1000):
-            stream.feed(chunk, lambda _: False)
+            stream.feed(chunk)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

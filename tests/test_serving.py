@@ -51,7 +51,7 @@ def told_by_responses(url, text, stream):
     with openai.OpenAI(base_url=f"{url}/v1", api_key="none") as client:
         if stream:
             with client.responses.stream(model="m", input=text, max_output_tokens=12) as events:
-                usage = events.get_final_response().usage
+                usage = list(events)[-1].response.usage
         else:
             usage = client.responses.create(model="m", input=text, max_output_tokens=12).usage
     return usage.input_tokens, usage.input_tokens_details.cached_tokens, usage.output_tokens

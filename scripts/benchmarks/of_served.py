@@ -237,7 +237,7 @@ def replies(directory, options):
         stream = ReplyStream(api, "m")
         stream.reply = kind()
         for event in events:
-            stream.feed(event, lambda _: False)
+            stream.feed(event)
 
     class Forgetful(Reply):
         def add(self, to, piece):

@@ -3,6 +3,7 @@
 import asyncio
 
 import click
+from msgspec.structs import replace
 
 from served.config.schema import Config, ModelConfig
 from served.engine.build import find_engine
@@ -24,7 +25,7 @@ def rendered_prompt(config: Config, ledger: Ledger, record: Record, raw: bytes) 
         raise ServedError("rendering a prompt needs the engine. Run `served engine build`.")
     try:
         repaired = api.repair(body.decode(raw)[0])
-        policy.impose(api, repaired, condition)
+        policy.fit(api, repaired, replace(condition, modalities=()))  # the stub has no projector
         sent = api.with_engine_options(repaired.body | {"stream": False}, {"n_predict": 0})
         text, tokens = asyncio.run(render(str(binary), condition, model.directory, api.path, sent))
     except (RequestError, ServedError) as error:

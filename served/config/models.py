@@ -14,7 +14,8 @@ from served.errors import ServedError
 from served.records import Json
 
 SOURCES = ("path", "hf", "upstream")
-FOR_UPSTREAM = {"upstream", "upstream_key", "tokenizer", "aliases", "context", "max_output_tokens", "pin"}
+ONLY_FOR_UPSTREAM = {"upstream_key", "upstream_model", "upstream_is_base", "tokenizer"}
+FOR_UPSTREAM = {*ONLY_FOR_UPSTREAM, "upstream", "aliases", "context", "max_output_tokens", "pin"}
 
 # Flags that served sets or depends on, each with the key to use in its place.
 MANAGED_FLAGS = {
@@ -80,7 +81,7 @@ def _model(name: str, table: Json, base: Path) -> ModelConfig:
         raise ServedError(f'models.{name} needs exactly one of path, hf and upstream, such as path = "model.gguf".')
     if model.upstream and "@" in model.upstream.split("/")[2]:
         raise ServedError(f"{prefix}upstream holds a password, which the ledger would keep. Use upstream_key.")
-    idle = table.keys() - FOR_UPSTREAM if model.upstream else table.keys() & {"upstream_key", "tokenizer"}
+    idle = table.keys() - FOR_UPSTREAM if model.upstream else table.keys() & ONLY_FOR_UPSTREAM
     if idle:
         how = "with" if model.upstream else "without"
         raise ServedError(f"{prefix}{min(idle)} has no effect {how} upstream. Remove it.")

@@ -38,6 +38,8 @@ class ModelConfig(Struct, frozen=True):
     path: Text | None = None
     hf: Annotated[str, Meta(pattern=r"^[\w.-]+/[\w.-]+:.+\.gguf$", description='"owner/repo:file.gguf"')] | None = None
     upstream: Url | None = None
+    upstream_model: Text | None = None
+    upstream_is_base: Flag = False
     upstream_key: Text | None = None
     tokenizer: Text | None = None
     aliases: Texts = ()

@@ -74,6 +74,14 @@ async def template_omissions(process: Process) -> tuple[str, ...]:
     return ()
 
 
+async def template_alternates(process: Process) -> bool:
+    try:
+        await process.call("/apply-template", {"messages": [{"role": "user", "content": text} for text in "ab"]})
+    except EngineCallError:
+        return True
+    return False
+
+
 def template_sha256(props: Json) -> str:
     return hashlib.sha256(
         (props.get("chat_template", "") + props.get("chat_template_tool_use", "")).encode()

@@ -49,6 +49,7 @@ class Engine:
     process: Process
     condition: Condition
     log_is_readable: bool
+    props: Json
     launch: int | None = None  # its record in the ledger
     samplers_used: dict[str, Json] = dataclasses.field(default_factory=dict)  # by the overrides that led to each
 
@@ -132,11 +133,18 @@ class Launcher:
         if plan.gpus:
             checks.check_offload(model, process)
         settings = props["default_generation_settings"]
+        caps = props.get("chat_template_caps", {})
         defaults = sampler.from_engine(settings["params"])
         condition = replace(
             plan.condition,
             template_sha256=checks.template_sha256(props),
-            template_omits=await checks.template_omissions(process),
+            template_omits=await checks.template_omissions(process)
+            + ("effort",) * (caps.get("supports_reasoning_effort") is False),
+            template_alternates=await checks.template_alternates(process),
+            effort_levels=tuple(
+                caps.get("reasoning_effort_levels", ()) if caps.get("reasoning_effort_rejected") else ()
+            ),
+            modalities=tuple(name for name, is_seen in props.get("modalities", {}).items() if is_seen),
             engine_build=await asyncio.to_thread(
                 checks.build_identity, plan.binary, process.pid, props["build_info"], self.file_cache
             ),
@@ -161,7 +169,7 @@ class Launcher:
             max_output_tokens=model.max_output_tokens,
             pin=model.pin or None,
         )
-        engine = Engine(plan, process, condition, readable)
+        engine = Engine(plan, process, condition, readable, props)
         if engine.files_changed():
             raise ServedError("the weights changed while they were loading. Let the copy finish, and try again.")
         return engine

@@ -75,6 +75,16 @@ def _download(source: str) -> str:
     return str(found[0])
 
 
+def local_path(model: ModelConfig) -> str | None:
+    """Where its weights are, if they are here."""
+    if not model.hf:
+        return model.path
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = try_to_load_from_cache(*model.hf.split(":", 1))
+    return cached if isinstance(cached, str) else None
+
+
 def download(source: str, stopping: threading.Event) -> str:
     """On a thread that the process does not wait for, since the hub client cannot be told to stop."""
     result: Future[str] = Future()

@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import re
 from collections.abc import Callable, Iterable
 from urllib.parse import urlsplit
 
@@ -14,7 +15,14 @@ from served.errors import RequestError
 from served.wire import APIS
 
 TAGS = "served.tags"
-_KEYED = ("/v1/", "/props", "/tokenize", "/metrics")
+ENGINE_PATHS = ("/tokenize", "/detokenize", "/apply-template")
+_KEYED = ("/v1/", "/props", "/metrics", *ENGINE_PATHS)
+_WITHOUT_V1 = re.compile(r"/(models(/.+)?|(chat/completions|responses)(/input_tokens)?|messages(/count_tokens)?)")
+_FOREIGN_HOST = (
+    "The Host header does not name this machine, and served has no API keys. For a container, set listen to "
+    'the bridge\'s address, such as "172.17.0.1:8080", and api_keys = ["..."], and give the client that key. '
+    "Otherwise use 127.0.0.1, or set public_url."
+)
 
 
 def is_loopback(host: str) -> bool:
@@ -43,8 +51,10 @@ class Access:
         if scope["path"].startswith("/t/"):
             tags, _, rest = scope["raw_path"].decode(errors="replace").removeprefix("/t/").partition("/")
             scope = {**scope, TAGS: tags, "path": f"/{rest}", "raw_path": f"/{rest}".encode()}
+        headers = Headers(scope=scope)
+        scope = {**scope, "path": _usual_path(scope["path"], headers)}
         try:
-            self._admit(scope["path"], Headers(scope=scope))
+            self._admit(scope["path"], headers)
         except RequestError as error:
             return await error_response(scope["path"], error)(scope, receive, send)
         return await self._app(scope, receive, send)
@@ -54,13 +64,20 @@ class Access:
         keyed = path.startswith(_KEYED)
         # Without keys, this is all that stops a page whose own name has been pointed at 127.0.0.1.
         if not config.api_keys and not _is_ours(host, config.public_url):
-            raise RequestError(403, "The Host header does not name this machine. Use 127.0.0.1, or set public_url.")
+            raise RequestError(403, _FOREIGN_HOST)
         foreign = origin is not None and origin.partition("://")[2] != host
         if foreign or (keyed and headers.get("sec-fetch-site", "none") not in ("none", "same-origin")):
             raise RequestError(403, "served does not take requests from web pages.")
         if keyed and config.api_keys and not presents(headers, config.api_keys):
             message = "Send one of served's API keys, as `Authorization: Bearer KEY` or `x-api-key: KEY`."
             raise RequestError(401, message, "invalid_api_key")
+
+
+def _usual_path(path: str, headers: Headers) -> str:
+    """llama-server answers most routes with and without /v1. A browser that asks for /models means the page."""
+    if path in ("/v1/health", "/v1/props"):
+        return path.removeprefix("/v1")
+    return f"/v1{path}" if _WITHOUT_V1.fullmatch(path) and "text/html" not in headers.get("accept", "") else path
 
 
 def _is_ours(host: str, public_url: str | None) -> bool:

@@ -29,12 +29,19 @@ async def complete(engine: Engine, slot: int, exchange: Exchange, start: Start) 
     if report and counts.prompt_tokens is None and api.counts_prompt_at_start and api.count_path:
         with contextlib.suppress(EngineCallError):
             total = (await engine.process.call(api.count_path, exchange.repaired.body))["input_tokens"]
-            exchange.events.supply_prompt_counts(total, max(0, total - report.computed_tokens - _primed(start)))
+            counts.prompt_tokens, counts.cached_tokens = total, max(0, total - report.computed_tokens - _primed(start))
     limit, is_full = api.output_limit(exchange.repaired.body) or engine.output_limit, bool(report and report.truncated)
     if not api.engine_reports_limits and (is_full or (limit and (counts.output_tokens or 0) >= limit)):
         reply.stop_reason = "output_limit"
     if reply.stop_reason == "output_limit" and is_full:
         reply.stop_reason = "context"
+    thought = 0
+    if api.reports_reasoning_tokens and reply.reasoning:
+        tokens = (await engine.process.call("/tokenize", {"content": reply.reasoning.decode()}))["tokens"]
+        thought = (
+            min(len(tokens), counts.output_tokens or 0) if reply.text or reply.calls else counts.output_tokens or 0
+        )
+    exchange.events.amend_ending(lambda data: api.conclude(data, reply, thought))
 
 
 async def sampler_changes(engine: Engine, slot: int, exchange: Exchange, overrides: Json) -> Json:

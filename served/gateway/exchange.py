@@ -91,7 +91,7 @@ class Exchange:
     def fit_to(self, condition: Condition) -> bool:
         """Makes the repairs that depend on the model, and says whether there were any."""
         fitted = dataclasses.replace(self.repaired, repairs=[], not_shown=[])
-        policy.impose(self.api, fitted, condition)
+        policy.fit(self.api, fitted, condition)
         self.repaired.body, self.repairs = fitted.body, _condensed(fitted.repairs)
         self.not_shown = _condensed(fitted.not_shown)
         return bool(self.repairs)

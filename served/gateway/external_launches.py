@@ -22,6 +22,7 @@ class ExternalLaunches:
             condition = Condition(
                 context=model.context,
                 upstream=model.upstream,
+                upstream_model=model.upstream_model,
                 max_output_tokens=model.max_output_tokens,
                 pin=model.pin or None,
             )

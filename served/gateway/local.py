@@ -116,15 +116,16 @@ def _origin(exchange: Exchange) -> Origin:
 async def _forward(engine: Engine, exchange: Exchange, writer: ResponseWriter, body: Json, start: Start) -> None:
     api, reply, payload = exchange.api, exchange.reply, msgspec.json.encode(body)
 
-    def adjust(data: Json) -> bool:
+    def translate(data: Json) -> list[Json] | None:
         discounted = start.primed is not None and api.discount(data, start.primed)
-        return api.adjust(data, exchange.repaired, reply) or discounted
+        translated = api.translate(data, exchange.repaired, reply)
+        return [data] if translated is None and discounted else translated
 
     async with engine.process.http.post(api.path, data=payload, headers=JSON_HEADERS) as response:
         if response.status != 200:
             error = as_object((sse.json_object(await read_whole(response)) or {}).get("error"))
             raise await _explain(engine, exchange, response.status, error, payload)
-        await relay(response, exchange, writer, adjust)
+        await relay(response, exchange, writer, translate)
     if reply.error:
         raise await _explain(engine, exchange, as_count(reply.error.get("code")) or 500, reply.error, payload)
 

@@ -7,7 +7,7 @@ from served.gateway.exchange import Exchange
 from served.gateway.response_writer import ResponseWriter
 from served.records import Json
 from served.wire.body import as_text
-from served.wire.stream import Adjust
+from served.wire.stream import Translate
 
 MAX_REPLY_BYTES = 256 << 20
 
@@ -21,11 +21,13 @@ async def read_whole(response: aiohttp.ClientResponse) -> bytes:
     return bytes(data)
 
 
-async def relay(response: aiohttp.ClientResponse, exchange: Exchange, writer: ResponseWriter, adjust: Adjust) -> None:
+async def relay(
+    response: aiohttp.ClientResponse, exchange: Exchange, writer: ResponseWriter, translate: Translate
+) -> None:
     """What closes the reply, or reports its error, is left unsent in `exchange.events`."""
     events, reply = exchange.events, exchange.reply
     if not exchange.stream:
-        events.hold_whole(await read_whole(response), adjust)
+        events.hold_whole(await read_whole(response), translate)
         return
 
     async def send(data: bytes) -> None:
@@ -35,10 +37,10 @@ async def relay(response: aiohttp.ClientResponse, exchange: Exchange, writer: Re
             await writer.write(data)
 
     async for chunk in response.content.iter_any():
-        await send(events.feed(chunk, adjust))
+        await send(events.feed(chunk, translate))
         if events.is_over:  # an upstream may keep the connection open
             break
-    await send(events.finish(adjust))
+    await send(events.finish(translate))
     if not reply.closing and not reply.error:
         raise aiohttp.ClientPayloadError("the stream ended early")
 

@@ -1,4 +1,4 @@
-"""Every route that a client can call. No other path reaches an engine."""
+"""The routes that reach an engine. No other path does."""
 
 import asyncio
 from typing import Any
@@ -8,23 +8,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from served.errors import RequestError
+from served.gateway.access import ENGINE_PATHS
 from served.gateway.inference import Endpoint, Gateway, until_disconnect
 from served.gateway.local import Local
 from served.gateway.routing import unknown_model
-from served.records import Json
-from served.wire import APIS, body
-
-_PUBLIC_PROPS = (
-    "default_generation_settings",
-    "total_slots",
-    "model_alias",
-    "modalities",
-    "build_info",
-    "chat_template",
-    "chat_template_caps",
-    "bos_token",
-    "eos_token",
-)
+from served.records import Condition, Json
+from served.wire import APIS, body, policy
 
 
 def client_routes(gateway: Gateway, local: Local) -> list[Route]:
@@ -48,30 +37,20 @@ def client_routes(gateway: Gateway, local: Local) -> list[Route]:
             call.cancel()
             left.cancel()
 
-    async def models(request: Request) -> Response:
-        names = [name for model in gateway.config().models.values() for name in (model.name, *model.aliases)]
-        shared = {
-            "object": "model",
-            "type": "model",
-            "owned_by": "served",
-            "created": 0,
-            "created_at": "1970-01-01T00:00:00Z",
-        }
-        listed = [{"id": name, "display_name": name} | shared for name in names]
-        return JSONResponse({"object": "list", "data": listed, "has_more": False})
-
-    async def props(request: Request) -> Response:
-        found = await ask_engine(request, request.query_params.get("model"), "/props", None)
-        return JSONResponse({key: found[key] for key in _PUBLIC_PROPS if key in found})
-
-    async def tokenize(request: Request) -> Response:
+    async def of_engine(request: Request) -> Response:
         async with gateway.intake.body(request) as raw:
-            asked, _ = body.decode(raw)
-            return JSONResponse(await ask_engine(request, body.as_text(asked.get("model")), "/tokenize", asked))
+            asked, path = body.decode(raw)[0], request.scope["path"]
+            if path == "/apply-template":
+                repaired = APIS["chat"].repair(asked)
+                policy.fit(APIS["chat"], repaired, Condition())
+                asked = repaired.body
+            return JSONResponse(await ask_engine(request, body.as_text(asked.get("model")), path, asked))
+
+    async def no_websocket(request: Request) -> Response:
+        raise RequestError(426, "served has no WebSocket transport. POST to this address instead.")
 
     return [
         *(Route(api.path, Endpoint(gateway, api), methods=["POST"]) for api in APIS.values()),
-        Route("/v1/models", models),
-        Route("/props", props),
-        Route("/tokenize", tokenize, methods=["POST"]),
+        *(Route(path, of_engine, methods=["POST"]) for path in ENGINE_PATHS),
+        Route(APIS["responses"].path, no_websocket),
     ]

@@ -5,7 +5,9 @@ import contextlib
 import errno
 import socket
 from collections.abc import Iterator
+from typing import Any
 
+import httptools
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -47,6 +49,25 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+class _Parser:
+    """httptools stops at any offer to upgrade, and the body is lost. This reads the request again without the offer."""
+
+    def __init__(self, protocol: "_Protocol") -> None:
+        self._protocol, self._parser = protocol, protocol.parser
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._parser, name)
+
+    def feed_data(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as offer:
+            lines = [b"%s %s HTTP/1.1" % (self._parser.get_method(), self._protocol.url)]
+            lines += (b"%s: %s" % header for header in self._protocol.headers if header[0] != b"upgrade")
+            self._parser = httptools.HttpRequestParser(self._protocol)
+            self._parser.feed_data(b"\r\n".join((*lines, b"", data[offer.args[0] :])))
+
+
 class _Protocol(HttpToolsProtocol):
     """uvicorn waits for a request's headers, and for the rest of a refused body, without a bound."""
 
@@ -61,6 +82,7 @@ class _Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.parser = _Parser(self)  # type: ignore[assignment]
         self._expect_headers()
         if len(self.connections) > MAX_CONNECTIONS:
             transport.abort()
@@ -76,12 +98,16 @@ class _Protocol(HttpToolsProtocol):
         self._expect_headers()
 
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         if self._deadline:
             self._deadline.cancel()
         self._deadline, self._in_body = None, True
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         if self._lingering:
             self._lingering.cancel()
         self._in_body = False

@@ -1,6 +1,10 @@
 """Answers a request through another server. The body goes as it came, but for the recorded repairs."""
 
+import contextlib
 import functools
+import re
+import time
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -15,11 +19,22 @@ from served.gateway.relay import error_message, read_whole, relay
 from served.gateway.response_writer import ResponseWriter
 from served.ledger.recorder import Recorder
 from served.wire import sse, tags
-from served.wire.body import as_object
+from served.wire.body import as_count, as_object, as_objects
+from served.wire.stream import as_it_came
 
 # The client's credentials are for served, and the rest describe one connection.
 _WITHHELD = {"authorization", "x-api-key", "api-key", "cookie", "proxy-authorization", tags.HEADER, "host", "te"}
-_WITHHELD |= {"connection", "keep-alive", "upgrade", "expect", "content-length", "transfer-encoding", "accept-encoding"}
+_WITHHELD |= {
+    "connection",
+    "keep-alive",
+    "upgrade",
+    "expect",
+    "content-length",
+    "transfer-encoding",
+    "accept-encoding",
+    "content-encoding",
+    "http2-settings",
+}
 _DRAFT_SLACK = 16  # an engine that drafts finds its context full a few tokens early
 _RETURNED = ("retry-after", "request-id", "x-request-id", "x-should-retry", "x-ratelimit-", "anthropic-ratelimit-")
 
@@ -33,9 +48,23 @@ def upstream_key(model: ModelConfig) -> str | None:
     return key if model.upstream_key else None
 
 
+def _url(model: ModelConfig, path: str) -> str:
+    """An address with a version in its path is a base URL as OpenAI's clients take it. Any other gets /v1."""
+    base = (model.upstream or "").rstrip("/")
+    is_base = model.upstream_is_base or re.search(r"/v\d\w*(/|$)", urlsplit(base).path)
+    return base + (path.removeprefix("/v1") if is_base else path)
+
+
+def _key_headers(model: ModelConfig, path: str) -> dict[str, str]:
+    if not (key := upstream_key(model)):
+        return {}
+    return {"authorization": f"Bearer {key}"} | ({"x-api-key": key} if path.startswith("/v1/messages") else {})
+
+
 class Upstream:
     def __init__(self, recorder: Recorder, file_cache: FileCache) -> None:
         self._launches = ExternalLaunches(recorder, file_cache)
+        self._contexts: dict[str, tuple[float, int | None]] = {}  # by model: when it was asked, and its answer
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=3),
             timeout=aiohttp.ClientTimeout(sock_connect=30),
@@ -45,18 +74,33 @@ class Upstream:
     async def close(self) -> None:
         await self._http.close()
 
+    async def context_of(self, model: ModelConfig) -> int | None:
+        """As its own list of models gives it, which is asked at most once a minute."""
+        if model.name not in self._contexts or time.monotonic() - self._contexts[model.name][0] > 60:
+            listed = []
+            with contextlib.suppress(aiohttp.ClientError, TimeoutError, RequestError):
+                url, headers = _url(model, "/v1/models"), _key_headers(model, "")
+                async with self._http.get(
+                    url, headers=headers, allow_redirects=False, timeout=aiohttp.ClientTimeout(3)
+                ) as response:
+                    listed = as_objects((sse.json_object(await read_whole(response)) or {}).get("data"))
+            names = (model.upstream_model,) if model.upstream_model else (model.name, *model.aliases)
+            entry = next((each for each in listed if each.get("id") in names or len(listed) == 1), {})
+            sizes = (
+                as_object(entry.get("meta")).get("n_ctx"),
+                *map(entry.get, ("max_model_len", "context_length", "max_input_tokens")),
+            )
+            self._contexts[model.name] = time.monotonic(), next(filter(as_count, sizes), None)
+        return self._contexts[model.name][1]
+
     async def answer(self, exchange: Exchange, writer: ResponseWriter) -> bytes:
         model = exchange.model
         assert model
-        assert model.upstream
         exchange.launch, condition = await self._launches.of(model)
         payload = msgspec.json.encode(exchange.repaired.body) if exchange.fit_to(condition) else exchange.raw
-        url = model.upstream.rstrip("/").removesuffix("/v1") + exchange.api.path
+        url = _url(model, exchange.api.path)
         headers = {name: value for name, value in exchange.headers.items() if name not in _WITHHELD}
-        headers["content-type"] = "application/json"
-        if key := upstream_key(model):
-            headers["authorization"] = f"Bearer {key}"
-            headers |= {"x-api-key": key} if exchange.api.path.startswith("/v1/messages") else {}
+        headers |= {"content-type": "application/json"} | _key_headers(model, exchange.api.path)
         post = functools.partial(self._http.post, url, params=exchange.query, headers=headers, allow_redirects=False)
         try:
             if exchange.api.ask_for_usage(exchange.repaired):
@@ -85,7 +129,7 @@ class Upstream:
                 raise RequestError(response.status, said)
             exchange.relayed_error = RequestError(response.status, said)
             return raw
-        await relay(response, exchange, writer, lambda _: False)
+        await relay(response, exchange, writer, as_it_came)
         if exchange.reply.error:
             exchange.relayed_error = RequestError(502, error_message(exchange.reply.error, "The upstream failed."))
         counts, context = exchange.reply.counts, exchange.model.context if exchange.model else None

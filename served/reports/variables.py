@@ -40,7 +40,7 @@ def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
         server.pop("max_output_tokens", None)  # it shows in the output limit
         if fingerprint.settings is None:
             missing = "its settings are not known"
-        if not condition or not condition.weights_sha256:
+        if not condition or not (condition.weights_sha256 or condition.upstream_model):
             server["weights"] = server.get("weights", {}) | {"model": record.arrival.model_asked}
         unseen.update(variables.unseen(condition) if condition else ())
         values = server | values | {"sampler": server.get("sampler", {}) | values["sampler"]}

@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
 
 from served import sampler
 from served.errors import ContextOverflowError, RequestError
 from served.records import Counts, Json
 from served.wire import sse
-from served.wire.body import as_count, as_object, as_text
+from served.wire.body import as_count, as_object
 from served.wire.conversation import Conversation
 from served.wire.reply import Reply
 from served.wire.settings import settings_in
@@ -27,6 +26,9 @@ class Repaired:
     repairs: list[str] = field(default_factory=list)
     not_shown: list[str] = field(default_factory=list)
     namespaced: dict[str, tuple[str, str]] = field(default_factory=dict)  # flat name: (namespace, name)
+    freeform: set[str] = field(default_factory=set)  # tools that take text, and are shown as functions
+    compacts: bool = False  # the client wants a summary that it can send back
+    sent: Json = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class Api(ABC):
     path: str
     count_path: str | None = None  # renders the prompt and generates nothing
     prompt_keys: tuple[str, ...] = ("messages", "tools")
+    part_types: tuple[str, ...] = ()  # of a message's content, that the engine takes from any model
+    text_type = "text"
+    ignored_options: tuple[str, ...] = ()
     limit_key = "max_tokens"
     merges_extra_params = True
     engine_reports_limits = True  # the engine says when a limit stopped a reply
@@ -49,6 +54,7 @@ class Api(ABC):
     takes_slot = True
     is_side = False  # no agent's turn, so it may go to whichever model its run uses
     follows_run = True  # a side request or a sub-agent with an unknown model goes to its run's
+    reports_reasoning_tokens = False  # its clients need the count
     counts_prompt_at_start = False  # a stream's prompt counts are in its start event alone
     unsupported: str | None = None  # what to say when the engine answers 501
     named_events = False
@@ -72,7 +78,7 @@ class Api(ABC):
         """A reply that says this or calls that tool: whole, and as a stream's events."""
 
     def repair(self, body: Json) -> Repaired:
-        repaired = Repaired(dict(body))
+        repaired = Repaired(dict(body), sent=body)
         extras = dict(as_object(repaired.body.pop("extra_params", None)))
         if key := min(extras.keys() & _PROMPT_KEYS, default=None):
             raise RequestError(400, f"extra_params.{key} would go around the audit. Send `{key}` at the top level.")
@@ -117,8 +123,16 @@ class Api(ABC):
         """Makes a stream that would end with no counts ask for them, and says whether it had to."""
         return False
 
-    def adjust(self, data: Json, repaired: Repaired, reply: Reply) -> bool:
-        """Makes an engine's event into what the client expects, and says whether that changed it."""
+    def takes_media(self, part_type: str) -> bool:
+        """Whether the engine passes such a part on, to a model that can see it."""
+        return part_type in ("image_url", "input_audio", "input_video", "video_url")
+
+    def translate(self, data: Json, repaired: Repaired, reply: Reply) -> list[Json] | None:
+        """What the client expects in place of an engine's event or whole reply. None if that is the same."""
+        return None
+
+    def conclude(self, data: Json, reply: Reply, reasoning_tokens: int) -> bool:
+        """Corrects a closing event by what is known once the engine has stopped, and says whether that changed it."""
         return False
 
     def discount(self, data: Json, primed: Primed) -> bool:
@@ -137,10 +151,6 @@ class Api(ABC):
 
     def stream_start(self, model: str, reply: Reply) -> Json:
         """The event named by `start_event`, for when the engine leaves it out or has not come to it yet."""
-        raise NotImplementedError
-
-    def add_prompt_counts(self, closing: Json, counts: Counts) -> None:
-        """Puts them into a stream's closing event, where `counts_prompt_at_start` is set."""
         raise NotImplementedError
 
     def keep_id(self, data: Json, reply: Reply, *, started: bool) -> bool:
@@ -173,6 +183,22 @@ class Api(ABC):
         return self.encode_stream([self.error_body(error)])
 
 
+class Counting(Api):
+    """Renders a prompt of another API, and answers with its size."""
+
+    generates = takes_slot = False
+    is_side = True
+
+    def read(self, data: Json, reply: Reply) -> None:
+        reply.counts.prompt_tokens = as_count(data.get("input_tokens"))
+
+    def translate(self, data: Json, repaired: Repaired, reply: Reply) -> None:
+        return None
+
+    def canned(self, model: str, counts: Counts, say: str, call: tuple[str, Json] | None) -> tuple[Json, list[Json]]:
+        return {"input_tokens": counts.prompt_tokens or 0}, []
+
+
 def read_timings(data: Json, counts: Counts) -> None:
     """llama.cpp's `timings` come whether or not the client asked for usage."""
     timings = as_object(data.get("timings"))
@@ -198,18 +224,3 @@ def message_list(body: Json, key: str) -> list[Json]:
     if not isinstance(messages, list) or not messages or not all(isinstance(item, dict) for item in messages):
         raise RequestError(400, f"`{key}` must be a list of one or more objects.")
     return list(messages)
-
-
-def demote_late_system(repaired: Repaired, messages: list[Json], key: str, *, has_system: bool) -> None:
-    """Templates refuse a second system message. Moving it to the front would break the cache on every turn."""
-    for index, message in enumerate(messages):
-        if message.get("role") in ("system", "developer") and (index or has_system):
-            messages[index] = message | {"role": "user"}
-            repaired.repairs.append(f"{key}[{index}]: {message['role']} message sent as a user message")
-    repaired.body[key] = messages
-
-
-def require_inline(location: Any) -> None:
-    """With a projector loaded, the engine would fetch the address."""
-    if as_text(location).startswith(("http", "file:")):
-        raise RequestError(400, "Media must be inline (base64). served does not fetch addresses or read files.")

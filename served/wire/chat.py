@@ -7,20 +7,12 @@ from typing import Any
 
 from served.errors import RequestError
 from served.records import Counts, Json
-from served.wire.api import (
-    Api,
-    Repaired,
-    demote_late_system,
-    message_list,
-    read_timings,
-    read_usage,
-    require_inline,
-)
+from served.wire.api import Api, Counting, Repaired, message_list, read_timings, read_usage
 from served.wire.body import as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
+from served.wire.history import demote_late_system, results_first, text_arguments
+from served.wire.options import allow_only
 from served.wire.reply import Reply
-
-_MEDIA = ("image_url", "input_audio", "input_video", "video_url")
 
 
 class Chat(Api):
@@ -28,6 +20,16 @@ class Chat(Api):
     path = "/v1/chat/completions"
     count_path: str | None = "/v1/chat/completions/input_tokens"
     merges_extra_params = False
+    part_types: tuple[str, ...] = ("text", "tool_reference")
+    ignored_options: tuple[str, ...] = (
+        "functions",
+        "function_call",
+        "prediction",
+        "modalities",
+        "audio",
+        "web_search_options",
+        "verbosity",
+    )
 
     def conversation(self, body: Json) -> Conversation:
         tools = [Tool.of(as_object(tool.get("function"))) for tool in as_objects(body.get("tools"))]
@@ -35,12 +37,13 @@ class Chat(Api):
 
     def mend(self, repaired: Repaired) -> None:
         messages = message_list(repaired.body, "messages")
-        for message in messages:
-            for part in as_objects(message.get("content")):
-                for key in part.keys() & _MEDIA:
-                    require_inline(as_object(part[key]).get("url"))
-                    require_inline(as_object(part[key]).get("data"))
+        messages = [_mend_message(repaired, f"messages[{n}]", message) for n, message in enumerate(messages)]
         demote_late_system(repaired, messages, "messages", has_system=False)
+        results_first(repaired, "messages", lambda m: bool(m.get("tool_calls")), lambda m: m.get("role") == "tool")
+        if choice := as_object(repaired.body.get("tool_choice")):
+            allowed = as_object(choice.get("allowed_tools")) or {"tools": [choice], "mode": "required"}
+            names = [as_text((as_object(t.get("function")) or t).get("name")) for t in as_objects(allowed.get("tools"))]
+            allow_only(self, repaired, names, allowed.get("mode"))
 
     def ask_for_usage(self, repaired: Repaired) -> bool:
         options = as_object(repaired.body.get("stream_options"))
@@ -86,11 +89,18 @@ class Chat(Api):
         ]
 
 
+class CountChat(Counting, Chat):
+    name = "chat_input_tokens"
+    path = "/v1/chat/completions/input_tokens"
+
+
 class Completions(Chat):
     name = "completions"
     path = "/v1/completions"
     count_path = None
     prompt_keys = ("prompt",)
+    part_types = ()
+    ignored_options: tuple[str, ...] = ("suffix", "best_of")
 
     def conversation(self, body: Json) -> Conversation:
         given = body.get(self.prompt_keys[0])
@@ -111,11 +121,34 @@ class Embeddings(Completions):
     generates = follows_run = False
     unsupported = "does not make embeddings. Set embeddings = true for it."
     prompt_keys = ("input",)
+    ignored_options = ("dimensions",)
 
     def mend(self, repaired: Repaired) -> None:
         given = repaired.body.get("input")
         if not given or not isinstance(given, str | list) or as_objects(given):
             raise RequestError(400, "`input` must be a text, or a list of texts or tokens.")
+
+
+def _mend_message(repaired: Repaired, place: str, message: Json) -> Json:
+    content = message.get("content")
+    if message.get("role") == "function":
+        repaired.repairs.append(f"{place}: function message sent as a tool message")
+        message = message | {"role": "tool"}
+    if not isinstance(content, str | list) and not (content is None and message.get("tool_calls")):
+        repaired.repairs.append(f"{place}: sent its content as text")
+        message = message | {"content": "" if content is None else json.dumps(content, ensure_ascii=False)}
+    if "tool_calls" not in message:
+        return message
+    calls = []
+    for call in as_objects(message["tool_calls"]):
+        function = as_object(call.get("function") or call.get("custom"))
+        arguments = text_arguments(
+            repaired, place, function.get("arguments", {"input": function["input"]} if "input" in function else None)
+        )
+        named = {"name": as_text(function.get("name")), "arguments": arguments}
+        calls.append({"id": as_text(call.get("id")), "type": "function", "function": named})
+    rest = {key: value for key, value in message.items() if key != "tool_calls"}
+    return rest | ({"tool_calls": calls} if calls else {"content": rest.get("content") or ""})
 
 
 def _message(message: Json) -> Message:

@@ -6,13 +6,16 @@ from typing import Any
 
 from served.errors import ContextOverflowError, RequestError
 from served.records import Counts, Json, StopReason
-from served.wire.api import Api, Primed, Repaired, demote_late_system, message_list, require_inline
+from served.wire.api import Api, Counting, Primed, Repaired, message_list
 from served.wire.body import as_count, as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
+from served.wire.history import demote_late_system, results_first, text_arguments
+from served.wire.options import allow_only, set_options
 from served.wire.reply import Reply
 
 BILLING = "x-anthropic-billing-header:"
-_RENDERED = ("text", "thinking", "image", "tool_use", "tool_result", "tool_reference")
+_DROPPED = ("redacted_thinking", "server_tool_use", "mcp_tool_use")
+_REQUIRED: dict[str, Json] = {"thinking": {"signature": ""}, "tool_use": {"input": {}}}  # the engine leaves these out
 _STOP_REASONS: dict[str, StopReason] = {
     "tool_use": "tool_call",
     "max_tokens": "output_limit",
@@ -32,6 +35,8 @@ class Messages(Api):
     path = "/v1/messages"
     count_path: str | None = "/v1/messages/count_tokens"
     prompt_keys = ("messages", "system", "tools")
+    part_types = ("text", "thinking", "tool_use", "tool_result", "tool_reference", *_DROPPED)
+    ignored_options = ("context_management", "mcp_servers", "container")
     named_events = True
     start_event = "message_start"
     last_events = ("message_stop", "error")
@@ -43,10 +48,9 @@ class Messages(Api):
             messages.append(Message("system", [Block("text", system)]))
         for message in as_objects(body.get("messages")):
             blocks = _blocks(message.get("content"))
-            # The engine puts a message's tool results after its text, as a message of their own.
+            messages += [Message("tool", [block]) for block in blocks if block.kind == "result"]
             if said := [block for block in blocks if block.kind != "result"]:
                 messages.append(Message(role_of(message), said))
-            messages += [Message("tool", [block]) for block in blocks if block.kind == "result"]
         return Conversation(messages, [Tool.of(tool, "input_schema") for tool in as_objects(body.get("tools"))])
 
     def mend(self, repaired: Repaired) -> None:
@@ -56,17 +60,37 @@ class Messages(Api):
             repaired.repairs.append("removed the billing block, which changes with the task")
             repaired.not_shown.append("the billing block")
         messages = message_list(body, "messages")
-        for index, message in enumerate(messages):
-            for outer in as_objects(message.get("content")):
-                for block in (outer, *as_objects(outer.get("content"))):
-                    if block.get("type") == "image":
-                        require_inline(as_object(block.get("source")).get("url"))
-                    if block.get("type") not in _RENDERED:
-                        repaired.not_shown.append(f"messages[{index}]: a {as_text(block.get('type'))[:40]} block")
         demote_late_system(repaired, messages, "messages", has_system=body.get("system") is not None)
+        body["messages"] = [
+            each for n, m in enumerate(messages) for each in _mend_message(repaired, f"messages[{n}]", m)
+        ]
+        results_first(repaired, "messages", lambda m: _has(m, "tool_use"), lambda m: _has(m, "tool_result"))
+        self._mend_options(repaired)
+
+    def _mend_options(self, repaired: Repaired) -> None:
+        body = repaired.body
+        choice, wanted = as_object(body.get("tool_choice")), as_object(body.get("output_config")).get("format")
+        if choice.get("type") == "tool":
+            allow_only(self, repaired, [as_text(choice.get("name"))], "required")
+        elif choice.get("type") == "none":
+            set_options(self, repaired, "passed on tool_choice none", tool_choice="none")
+        if choice.get("disable_parallel_tool_use"):
+            set_options(self, repaired, "passed on disable_parallel_tool_use", parallel_tool_calls=False)
+        if schema := as_object(wanted or body.get("output_format")).get("schema"):
+            set_options(
+                self,
+                repaired,
+                "passed on the output's format",
+                response_format={"type": "json_schema", "schema": schema},
+            )
+
+    def takes_media(self, part_type: str) -> bool:
+        return part_type == "image"
 
     def options(self, body: Json) -> Json:
-        passed = {key: body[key] for key in ("max_tokens", "chat_template_kwargs") if key in body}
+        passed: Json = {key: body[key] for key in ("max_tokens", "chat_template_kwargs") if key in body}
+        if (thinking := as_object(body.get("thinking"))).get("type") == "enabled":
+            passed["thinking_budget_tokens"] = thinking.get("budget_tokens")
         return (
             passed
             | {"reasoning_effort": as_object(body.get("output_config")).get("effort")}
@@ -123,8 +147,25 @@ class Messages(Api):
         rest: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
         return {"type": "message_start", "message": head | rest}
 
-    def add_prompt_counts(self, closing: Json, counts: Counts) -> None:
-        closing["usage"] |= _prompt_usage(counts)
+    def translate(self, data: Json, repaired: Repaired, reply: Reply) -> list[Json] | None:
+        changed = False
+        for block in (as_object(data.get("content_block")), *as_objects(data.get("content"))):
+            if (needed := _REQUIRED.get(as_text(block.get("type")))) and not needed.keys() <= block.keys():
+                block |= needed | block
+                changed = True
+        return [data] if changed else None
+
+    def conclude(self, data: Json, reply: Reply, reasoning_tokens: int) -> bool:
+        stop = as_object(data.get("delta")) or data
+        if "stop_reason" not in stop:
+            return False
+        if reply.stop_reason == "context":
+            stop["stop_reason"] = "model_context_window_exceeded"
+        elif stop["stop_reason"] == "end_turn" and stop.get("stop_sequence"):
+            stop["stop_reason"] = "stop_sequence"
+        if reply.counts.prompt_tokens is not None:  # in case the start event was left out, or was served's own
+            data["usage"] = as_object(data.get("usage")) | _prompt_usage(reply.counts)
+        return True
 
     def keepalive(self, model: str, reply: Reply, *, started: bool) -> tuple[bytes, bool]:
         return self.encode({"type": "ping"}), started
@@ -155,17 +196,30 @@ class Messages(Api):
         return {"type": "error", "error": {"type": kind, "message": message}}
 
 
-class CountTokens(Messages):
+class CountTokens(Counting, Messages):
     name = "count_tokens"
     path = "/v1/messages/count_tokens"
-    generates = takes_slot = False
-    is_side = True
 
-    def read(self, data: Json, reply: Reply) -> None:
-        reply.counts.prompt_tokens = as_count(data.get("input_tokens"))
 
-    def canned(self, model: str, counts: Counts, say: str, call: tuple[str, Json] | None) -> tuple[Json, list[Json]]:
-        return {"input_tokens": counts.prompt_tokens or 0}, []
+def _mend_message(repaired: Repaired, place: str, message: Json) -> list[Json]:
+    """The engine would put a message's text between a call and its result, so the two become messages of their own."""
+    if not isinstance(content := message.get("content"), list):
+        return [message if isinstance(content, str) else message | {"content": ""}]
+    results, rest = list[Any](), list[Any]()
+    for block in content:
+        kind = as_object(block).get("type")
+        if kind == "tool_use" and not isinstance(given := block.get("input"), dict):
+            block = block | {"input": json.loads(text_arguments(repaired, place, given))}
+        if kind in _DROPPED:
+            repaired.not_shown.append(f"{place}: a {kind} block")
+        (results if kind == "tool_result" else rest).append(block)
+    if results and rest:
+        repaired.repairs.append(f"{place}: sent its tool results ahead of its text")
+    return [message | {"content": blocks} for blocks in (results, rest) if blocks]
+
+
+def _has(message: Json, block_type: str) -> bool:
+    return any(block.get("type") == block_type for block in as_objects(message.get("content")))
 
 
 def _prompt_usage(counts: Counts) -> Json:

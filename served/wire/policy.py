@@ -1,14 +1,30 @@
-"""What a model's config imposes on a request: a cap on its reply, and its own sampler and thinking."""
+"""The repairs that depend on the model: what its config imposes, and what its template and projector can take."""
 
 from served import sampler, variables
 from served.records import Condition, Json
+from served.wire import history, media, options
 from served.wire.api import LIMIT_KEYS, Api, Repaired
 from served.wire.body import as_count
 
 
-def impose(api: Api, repaired: Repaired, condition: Condition) -> None:
-    if not api.generates:
+def fit(api: Api, repaired: Repaired, condition: Condition) -> None:
+    if api.generates:
+        _impose(api, repaired, condition)
+    if condition.upstream_model and repaired.body.get("model") != condition.upstream_model:
+        repaired.body = repaired.body | {"model": condition.upstream_model}
+        repaired.repairs.append(f"named the model {condition.upstream_model}")
+    if condition.upstream:
         return
+    options.note_ignored(api, repaired)
+    if api.part_types:
+        options.honour_thinking(api, repaired)
+        options.fit_effort(api, repaired, condition)
+        media.replace_unseen(api, repaired, condition.modalities)
+        if condition.template_alternates and isinstance(repaired.body.get(api.prompt_keys[0]), list):
+            history.merge_repeated_roles(repaired, api.prompt_keys[0], api.text_type)
+
+
+def _impose(api: Api, repaired: Repaired, condition: Condition) -> None:
     if condition.pin:
         removed: list[str] = []
         repaired.body = _unpinned(repaired.body, "", removed)

@@ -26,6 +26,8 @@ class Reply:
     has_output: bool = False
     closing: bool = False  # the client would take the reply as whole from this event on
     item_indexes: dict[str, int] = field(default_factory=dict)
+    freeform_items: set[str] = field(default_factory=set)
+    events_sent: int = 0
     # Bytes, since a list of one string for each token takes ten times the memory.
     reasoning: bytearray = field(default_factory=bytearray)
     text: bytearray = field(default_factory=bytearray)

@@ -10,7 +10,11 @@ from served.wire import sse
 from served.wire.api import Api
 from served.wire.reply import Reply
 
-Adjust = Callable[[Json], bool]  # changes an event in place, and says whether it did
+Translate = Callable[[Json], list[Json] | None]  # the events to send in place of one, or None to send it as it came
+
+
+def as_it_came(data: Json) -> None:
+    return None
 
 
 class ReplyStream:
@@ -20,21 +24,25 @@ class ReplyStream:
         self._api, self._model, self._parser = api, model, sse.Parser()
         self._started = False  # the client has had the API's start event
         self._held: list[sse.Event] = []
+        self._encode: Callable[[Json], bytes] = api.encode
         self.reply = Reply()
         self.hides_usage = False  # served asked for it, and the client did not
 
-    def feed(self, chunk: bytes, adjust: Adjust) -> bytes:
+    def feed(self, chunk: bytes, translate: Translate = as_it_came) -> bytes:
         """Returns what the client can have now."""
-        return self._take(self._parser.feed(chunk), adjust)
+        return b"".join([self._take(event, translate) for event in self._parser.feed(chunk)])
 
-    def finish(self, adjust: Adjust) -> bytes:
-        return self._take(self._parser.finish(), adjust)
+    def finish(self, translate: Translate = as_it_came) -> bytes:
+        return b"".join([self._take(event, translate) for event in self._parser.finish()])
 
-    def hold_whole(self, raw: bytes, adjust: Adjust) -> None:
+    def hold_whole(self, raw: bytes, translate: Translate) -> None:
         """Takes a reply that is not streamed."""
         if (data := sse.json_object(raw)) is None:
             raise RequestError(502, "The model's server answered with something other than a JSON object.")
-        self._held.append(sse.Event(msgspec.json.encode(data) if adjust(data) else raw, None))
+        self._encode = msgspec.json.encode
+        if translated := translate(data):
+            raw, data = self._encode(translated[0]), translated[0]
+        self._held.append(sse.Event(raw, data))
         self._api.read(data, self.reply)
         self.reply.closing = True
 
@@ -45,13 +53,12 @@ class ReplyStream:
         raw, data = self._held[-1]
         return data.get("type") in self._api.last_events if data else b"[DONE]" in raw
 
-    def supply_prompt_counts(self, prompt_tokens: int, cached_tokens: int) -> None:
-        """For counts that travel in a start event which the engine left out. The closing event gets them."""
-        counts = self.reply.counts
-        counts.prompt_tokens, counts.cached_tokens = prompt_tokens, cached_tokens
-        if closing := self._held[0].data:
-            self._api.add_prompt_counts(closing, counts)
-            self._held[0] = sse.Event(self._api.encode(closing), closing)
+    def amend_ending(self, amend: Callable[[Json], bool]) -> None:
+        """For what is known only once the engine has stopped. `amend` changes an event, and says whether it did."""
+        self._held = [
+            sse.Event(self._encode(data), data) if data and amend(data) else sse.Event(raw, data)
+            for raw, data in self._held
+        ]
 
     def tail(self) -> bytes:
         return b"".join(event.raw for event in self._held)
@@ -63,6 +70,33 @@ class ReplyStream:
     def error_event(self, error: RequestError) -> bytes:
         return self._api.error_event(error, self._model, self.reply)
 
+    def _take(self, event: sse.Event, translate: Translate) -> bytes:
+        api, reply, (raw, data), passing = self._api, self.reply, event, b""
+        if data is None:
+            return self._pass(raw, None)
+        kind = data.get("type")
+        if api.start_event and kind not in (None, "ping", "error", "response.failed") and "code" not in data:
+            if kind == api.start_event and self._started:  # served has sent one of its own, to keep the client waiting
+                api.read(data, reply)
+                return b""
+            if kind != api.start_event and not self._started:  # the engine leaves it out after part of a character
+                passing = api.encode(api.stream_start(self._model, reply))
+        is_renamed = api.keep_id(data, reply, started=self._started or bool(passing))
+        self._started |= bool(passing) or (kind is not None and kind == api.start_event)
+        translated = translate(data)
+        for each in [data] if translated is None else translated:
+            raw = api.encode(each) if is_renamed or translated is not None else raw
+            api.read(each, reply)
+            if not (self.hides_usage and "usage" in each) or (raw := self._without_usage(each)):
+                passing += self._pass(raw, each)
+        return passing
+
+    def _pass(self, raw: bytes, data: Json | None) -> bytes:
+        if not (self.reply.closing or self.reply.error):
+            return raw
+        self._held.append(sse.Event(raw, data))
+        return b""
+
     def _without_usage(self, data: Json) -> bytes:
         """Nothing, for the event that was sent only to carry it. llama-server's timings go back where they would be."""
         del data["usage"]
@@ -71,25 +105,3 @@ class ReplyStream:
         if "timings" in data and self._held and (last := self._held[-1].data):
             self._held[-1] = sse.Event(self._api.encode(last | {"timings": data["timings"]}), last)
         return b""
-
-    def _take(self, events: list[sse.Event], adjust: Adjust) -> bytes:
-        api, reply, passing = self._api, self.reply, []
-        for raw, data in events:
-            if data is not None:
-                raw = api.encode(data) if adjust(data) | api.keep_id(data, reply, started=self._started) else raw
-                api.read(data, reply)
-                if self.hides_usage and "usage" in data and (raw := self._without_usage(data)) == b"":
-                    continue
-                if not reply.error and api.start_event and data.get("type") != "ping":
-                    is_start = data.get("type") == api.start_event
-                    if is_start and self._started:
-                        continue
-                    if not is_start and not self._started:
-                        # The engine leaves it out when the first token is part of a character.
-                        passing.append(api.encode(api.stream_start(self._model, reply)))
-                    self._started = True
-            if reply.closing or reply.error:
-                self._held.append(sse.Event(raw, data))
-            else:
-                passing.append(raw)
-        return b"".join(passing)

@@ -100,7 +100,12 @@ async def handle(request):
         return web.json_response({"timings": {"predicted_n": 1, "draft_n": drafted}})
     settings = {"n_ctx": int(option("--ctx-size")) // slots, "params": {"temperature": 0.8}}
     answers = {
-        "/props": {"default_generation_settings": settings, "total_slots": slots, "build_info": "b0-scripted"},
+        "/props": {
+            "default_generation_settings": settings,
+            "total_slots": slots,
+            "build_info": "b0-scripted",
+            "modalities": {"vision": "--mmproj" in sys.argv},
+        },
         "/slots": [{"speculative": True, "params": settings["params"]}] * slots,
         "/apply-template": {"prompt": await request.text()},
         "/tokenize": {"tokens": [1]},

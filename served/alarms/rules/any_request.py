@@ -97,8 +97,10 @@ def _other_model(seen: Observation, config: AlarmConfig) -> Finding | None:
     asked, answered = seen.arrival.model_asked, seen.ending.model_answered
     if not asked or seen.kind in ("side", "subagent") or seen.ending.outcome != "ok":
         return None
-    if answered:  # by an upstream, which may add a version to the name
-        return None if answered.startswith(asked) else Finding(asked, f"a run named {asked!r}, and {answered} answered")
+    if answered and not answered.startswith((seen.condition and seen.condition.upstream_model) or asked):
+        return Finding(asked, f"a run named {asked!r}, and {answered} answered")  # an upstream may add a version
+    if answered and not (seen.condition and seen.condition.upstream_model):
+        return None
     if not seen.arrival.rerouted:
         return None
     text = f"a run named {asked!r}, and {seen.arrival.model} answered"

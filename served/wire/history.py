@@ -1,0 +1,82 @@
+"""Repairs of a history, for every API. Whatever the engine refuses there ends the run, since it stays."""
+
+import itertools
+import json
+from collections.abc import Callable
+from typing import Any
+
+from served.records import Json
+from served.wire.api import Repaired
+from served.wire.body import as_objects
+from served.wire.sse import json_object
+
+
+def demote_late_system(repaired: Repaired, messages: list[Json], key: str, *, has_system: bool) -> None:
+    """Templates refuse a second system message. Moving it to the front would break the cache on every turn."""
+    for index, message in enumerate(messages):
+        if message.get("role") in ("system", "developer") and (index or has_system):
+            messages[index] = message | {"role": "user"}
+            repaired.repairs.append(f"{key}[{index}]: {message['role']} message sent as a user message")
+    repaired.body[key] = messages
+
+
+def results_first(
+    repaired: Repaired, key: str, is_call: Callable[[Json], bool], is_result: Callable[[Json], bool]
+) -> None:
+    """Templates want a call's results right after it, so what the user said in between follows them."""
+    ordered, waiting, after_call = list[Json](), list[Json](), False
+    for index, message in enumerate(repaired.body[key]):
+        if after_call and message.get("role") == "user" and not is_result(message):
+            waiting.append(message)
+            continue
+        if not is_result(message):
+            ordered, waiting, after_call = [*ordered, *waiting] if waiting else ordered, [], is_call(message)
+        elif waiting:
+            repaired.repairs.append(f"{key}[{index}]: moved a tool's result up to its call")
+        ordered.append(message)
+    repaired.body[key] = ordered + waiting
+
+
+def merge_repeated_roles(repaired: Repaired, key: str, text_type: str) -> None:
+    """For a template that wants the user and the assistant to take turns."""
+
+    def role(message: Json) -> Any:
+        is_plain = message.keys() <= {"role", "content", "type", "id", "status"} and message.get("role") in (
+            "user",
+            "assistant",
+        )
+        has_tools = any(str(part.get("type")).startswith("tool_") for part in as_objects(message.get("content")))
+        return (
+            message["role"]
+            if is_plain and not has_tools and isinstance(message.get("content"), str | list)
+            else object()
+        )
+
+    def parts(content: str | list[Json]) -> list[Json]:
+        return [{"type": text_type, "text": content}] if isinstance(content, str) else content
+
+    merged: list[Json] = []
+    for _, same in itertools.groupby(repaired.body[key], role):
+        first, *rest = same
+        if rest:
+            repaired.repairs.append(f"{key}[{len(merged)}]: joined {first['role']} messages, as the template wants")
+            first = first | {"content": [part for each in (first, *rest) for part in parts(each["content"])]}
+        merged.append(first)
+    repaired.body[key] = merged
+
+
+def object_arguments(repaired: Repaired, place: str, given: Any) -> Json | None:
+    """What to put in place of a call's arguments that are no JSON object. None if they are one."""
+    if isinstance(given, dict) or (isinstance(given, str) and json_object(given.encode()) is not None):
+        return None
+    repaired.repairs.append(f"{place}: made a call's arguments a JSON object")
+    return {"invalid_arguments": given} if given not in (None, "") else {}
+
+
+def text_arguments(repaired: Repaired, place: str, given: Any) -> str:
+    mended = object_arguments(repaired, place, given)
+    return (
+        given
+        if mended is None and isinstance(given, str)
+        else json.dumps(given if mended is None else mended, ensure_ascii=False)
+    )
