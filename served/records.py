@@ -71,6 +71,17 @@ class Launch(Struct, kw_only=True, frozen=True, omit_defaults=True):
     load_seconds: float | None = None
 
 
+class ClientRules(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    """A [clients.NAME] table. An arrival keeps the one that it matched, so that a rebuild needs no config."""
+
+    name: str
+    user_agent: str | None = None
+    prompt_contains: tuple[str, ...] = ()
+    session_header: str | None = None
+    task_starts: str | None = None
+    task_ends: str | None = None
+
+
 class Arrival(Struct, kw_only=True, frozen=True, omit_defaults=True):
     """A request as it came in. It is written before any of the reply leaves."""
 
@@ -89,6 +100,7 @@ class Arrival(Struct, kw_only=True, frozen=True, omit_defaults=True):
     output_limit: int | None = None
     repairs: tuple[str, ...] = ()
     not_shown: tuple[str, ...] = ()
+    client_rules: ClientRules | None = None
     imported: Json = {}  # what another tool's history says, in place of a body
 
 

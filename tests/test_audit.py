@@ -133,21 +133,38 @@ urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json
     [
         ([CLIENT, "AGENTS.md"], None),
         ([CLIENT, "AGENTS.md", "~/.claude/CLAUDE.md"], "Leaked: ~/.claude/CLAUDE.md."),
+        ([CLIENT, "AGENTS.md", "~/.mine/notes.md"], "Leaked: ~/.mine/notes.md."),
         ([CLIENT], "Ignored: AGENTS.md, CLAUDE.md."),
         (
             ["print('Answered elsewhere.')"],
             "sent no request. It may have used another model. It said: Answered elsewhere.",
         ),
     ],
-    ids=["isolated", "leaky", "ignoring", "silent"],
+    ids=["isolated", "leaky", "leaky where planted", "ignoring", "silent"],
 )
 def test_probe(arguments, finding):
     done = run_served(
-        "probe", "--json", "--", sys.executable, "-c", *arguments, env={"HF_TOKEN": "x"}, expect=int(bool(finding))
+        *("probe", "--json", "--plant", "~/.mine/notes.md", "--", sys.executable, "-c", *arguments),
+        env={"HF_TOKEN": "x"},
+        expect=int(bool(finding)),
     )
     report = json.loads(done.stdout)
     assert [said.endswith(finding) for said in report["findings"]] == [True] * bool(finding)
     assert {marker["file"] for marker in report["markers"] if marker["tokens"]} == set(arguments[1:])
+
+
+def test_probe_can_expect_nothing_prices_a_marker_alone_and_passes_no_unknown_home(tmp_path):
+    def probe(*options, expect, reads=()):
+        client = CLIENT.replace('"content": text}', '"content": "Work well. " * 300 + text}')
+        line = ("probe", "--json", "--expect", "nothing", *options, "--", sys.executable, "-c", client, *reads)
+        return json.loads(run_served(*line, expect=expect).stdout)
+
+    assert probe(expect=1)["findings"][0].startswith("Not checked: where python-urllib keeps")
+    (config := tmp_path / "served.toml").write_text('[clients.mine]\nuser_agent = "Python"\nhome_files = ["~/m.md"]')
+    assert probe("-c", config, expect=0)["client"] == "mine"
+    (cost,) = [m["tokens"] for m in probe("-c", config, expect=1, reads=["~/m.md"])["markers"] if m["tokens"]]
+    assert 15 < cost < 30
+    assert b"outside the throwaway home" in run_served("probe", "--plant", "~/../x", "true", expect=2).stderr
 
 
 def test_compare_sees_upstream_models_output_limits_and_counts_project_files_once(traffic):

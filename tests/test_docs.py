@@ -39,13 +39,16 @@ def rows(text):
     [
         ("Top level", schema.Config),
         ("`[models.NAME]`", schema.ModelConfig),
+        ("`[clients.NAME]`", schema.ClientConfig),
         ("`[engine]`", schema.EngineConfig),
         ("`[alarm]`", schema.AlarmConfig),
     ],
 )
 def test_every_config_key_is_there_with_its_default(heading, kind):
     fields = [
-        f for f in msgspec.structs.fields(kind) if f.name not in ("name", "directory", "models", "engine", "alarm")
+        f
+        for f in msgspec.structs.fields(kind)
+        if f.name not in ("name", "directory", "models", "clients", "engine", "alarm")
     ]
     defaults = {
         f.name: f"`{json.dumps(f.default)}`" if f.default not in (None, "", (), msgspec.NODEFAULT) else ""

@@ -145,12 +145,13 @@ def test_a_server_an_outside_file_or_five_skills_fire_at_any_size_coming_or_goin
     assert [alarm["rule"] for alarm in (came, *traffic.firing(first(client)))] == ["jump", "jump"]
 
 
-def test_a_same_size_edit_and_one_new_skill_are_in_the_history_and_notify_nobody(traffic):
+def test_a_same_size_edit_is_in_the_history_and_notifies_nobody_and_one_new_skill_fires(traffic):
     before, after = {"./AGENTS.md": "Use tabs."}, {"./AGENTS.md": "Use spaces."}
-    assert traffic.firing(first(files=before), first(files=after), first(files=after, skills=["new"])) == []
-    edit, skill = (change["summary"] for change in traffic.json("alarms", "--changes"))
-    assert (edit.split(), "1 new: new" in skill) == (["~", "instructions", "/work/project/AGENTS.md", "+0"], True)
-    assert traffic.notifications() == []
+    assert traffic.firing(first(files=before), first(files=after)) == []
+    (edit,) = (change["summary"] for change in traffic.json("alarms", "--changes"))
+    assert (edit.split(), traffic.notifications()) == (["~", "instructions", "/work/project/AGENTS.md", "+0"], [])
+    (alarm,) = traffic.firing(first(files=after, skills=["new"]))
+    assert "1 new: new" in alarm["explanation"]
 
 
 def test_it_resolves_when_the_leak_is_fixed_and_never_through_silence(traffic):

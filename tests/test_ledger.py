@@ -200,6 +200,31 @@ def test_importing_twice_is_the_same_as_once_and_sets_no_reference(traffic, tmp_
     assert bodies.load(traffic.ledger, once[0]["id"]) is None
 
 
+def test_an_import_reads_opencode_2_and_takes_a_migrated_message_once(traffic, tmp_path):
+    def data(**more):
+        return json.dumps({"time": {"created": 1_700_000_000_000, "completed": 1_700_000_001_000}} | more)
+
+    new = data(model={"id": "m"}, tokens={"input": 70, "output": 3, "cache": {"read": 30}})
+    with closing(sqlite3.connect(database := tmp_path / "opencode.db")) as source, source:
+        source.executescript(
+            "CREATE TABLE session (id, parent_id, version); CREATE TABLE message (id, session_id, time_created, data);"
+            "CREATE TABLE session_v2 (id, parent_id, directory, version);"
+            "CREATE TABLE session_message (id, session_id, type, seq, time_created, time_updated, data);"
+            "INSERT INTO session_v2 VALUES ('s', NULL, '/work', '2.0'), ('child', 's', '/work', '2.0')"
+        )
+        old = data(role="assistant", modelID="m", tokens={"input": 9})
+        source.execute("INSERT INTO message VALUES ('a', 's', 1, ?)", [old])
+        rows = [("a", "s", "assistant", new), ("b", "s", "user", data()), ("c", "s", "assistant", new)]
+        rows.append(("d", "child", "assistant", new))
+        source.executemany("INSERT INTO session_message VALUES (?, ?, ?, 1, 2, 2, ?)", rows)
+    assert traffic.json("import", database) == {"imported": 3, "already_known": 1, "unreadable": 0}
+    assert [(r["kind"], r["model"], r["prompt_tokens"]) for r in traffic.json("requests")] == [
+        ("first", "m", 9),
+        ("turn", "m", 100),
+        ("subagent", "m", 100),
+    ]
+
+
 def test_an_import_cannot_be_led_to_read_credentials(traffic, tmp_path):
     with closing(sqlite3.connect(database := tmp_path / "opencode.db")) as source:
         source.executescript(

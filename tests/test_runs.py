@@ -36,7 +36,7 @@ def test_a_new_client_id_starts_a_new_run_under_a_reused_tag(traffic):
     assert [len(traffic.json("runs", "--run", name)) for name in ("r1", "r1.2")] == [3, 1]
 
 
-def test_without_ids_only_a_failed_request_has_a_retry_and_a_twin_in_flight_is_unknown(traffic):
+def test_without_ids_only_a_failed_request_has_a_retry_and_a_twin_in_flight_is_a_run_of_its_own(traffic):
     request = Run("pi").request()
     traffic.send(request)
     traffic.send(request, "cancelled")
@@ -45,7 +45,7 @@ def test_without_ids_only_a_failed_request_has_a_retry_and_a_twin_in_flight_is_u
     traffic.now += 3600
     traffic.begin(request)
     traffic.send(request)
-    assert traffic.placed() == [(0, "first"), (1, "first"), (1, "retry"), (2, "first"), (3, "first"), (4, "unknown")]
+    assert traffic.placed() == [(0, "first"), (1, "first"), (1, "retry"), (2, "first"), (3, "first"), (4, "first")]
 
 
 def test_twin_runs_without_ids_are_told_apart_by_their_tool_calls(traffic):

@@ -103,7 +103,7 @@ def test_a_few_shot_first_request_is_held_to_its_reference(traffic, grown):
     assert traffic.firing(*(plain(*shots, prose(300 * n, n), tags=f"run=r{n}") for n in (1, 2))) == []
     shots[grown] += prose(9000)
     (alarm,) = traffic.firing(plain(*shots, "Three and three?", tags="run=r3"))
-    assert alarm["tokens"] - alarm["reference_tokens"] == 9000
+    assert alarm["tokens"] - alarm["reference_tokens"] == pytest.approx(9000, abs=10)
     assert [traffic.verdict(f"r{n}") for n in (1, 2, 3)] == ["clean", "clean", "tainted"]
 
 

@@ -37,7 +37,10 @@ def accept(ledger: Ledger, number: int, now: float) -> list[int]:
             covered[alarm.id] = alarm
             if alarm.state == "firing" and (reference := references.find(ledger, alarm.series, alarm.scope)):
                 replaced.append(reference)
-                references.save(ledger, replace(reference, request=alarm.latest, sibling=None, accepted=alarm.id))
+                # The old reference still shows which places vary.
+                learning = replace(reference.learning, samples=(*reference.learning.samples, reference.request))
+                moved = replace(reference, request=alarm.latest, sibling=None, accepted=alarm.id)
+                references.save(ledger, replace(moved, learning=learning) if learning.runs else moved)
                 steps = (step for step in alarms.firing(ledger, alarm.series) if step.scope == alarm.scope)
                 covered |= {step.id: step for step in steps if step.id < alarm.id}
         accepted = sorted(covered)

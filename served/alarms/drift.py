@@ -3,7 +3,6 @@
 The signal is nearly deterministic, so the reference is pinned. A rolling average would absorb a leak, and miss creep.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -12,7 +11,6 @@ from served.prompt.diff import Change, Item, Items, changes_between, items_of, n
 from served.prompt.parts import digest, is_steady
 from served.records import Part
 
-MANY_SKILLS = 5
 TextOf = Callable[[Item], str | None]
 
 
@@ -31,8 +29,9 @@ def _servers(items: Items) -> set[str]:
 
 def names_differ(old: Items, new: Items) -> bool:
     """Whether something came or went that matters at any size."""
-    kinds = Counter(kind for kind, _ in old.keys() ^ new.keys())
-    return _servers(old) != _servers(new) or kinds["instructions"] > 0 or kinds["skill"] >= MANY_SKILLS
+    return _servers(old) != _servers(new) or any(
+        kind in ("instructions", "skill") for kind, _ in old.keys() ^ new.keys()
+    )
 
 
 class Moved(NamedTuple):

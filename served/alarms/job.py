@@ -14,7 +14,9 @@ from served.analysis.progress import surviving
 from served.config.schema import AlarmConfig
 from served.ledger import alarms, facts, outbox, references, runs
 from served.ledger.alarms import Alarm
+from served.ledger.references import Learning
 from served.ledger.store import Ledger
+from served.prompt.scaffold import DISTINCT_VALUES
 
 
 class Outcome(NamedTuple):
@@ -47,12 +49,36 @@ class AlarmJob:
         with surviving(seq):
             seen = self._history.observe(request)
             outcomes, gap = self._judge(seq, seen)
+        is_stored = False
         with surviving(seq), ledger.transaction():
             for outcome in outcomes:
                 self._store(outcome, seen)
-            return self._pass(seq, request, gap)
-        with ledger.transaction():
-            return self._pass(seq, request, "its alarms could not be stored")
+            self._pass(seq, request, gap)
+            is_stored = True
+        if not is_stored:
+            with ledger.transaction():
+                return self._pass(seq, request, "its alarms could not be stored")
+        for rule, judgement, _ in outcomes:
+            learning = judgement.reference.learning if judgement.reference else Learning()
+            if rule.learns and (request in learning.samples or learning.runs == DISTINCT_VALUES):
+                with surviving(seq):
+                    self._revisit(rule, seen)
+        return None
+
+    def _revisit(self, rule: Rule, seen: Observation) -> None:
+        """Judges the runs that had to wait, in their order, and then the latest again, which has the last word."""
+        waiting = references.undecided_in(self._ledger, seen.series)
+        for each in map(self._history.observe, dict.fromkeys((*waiting, seen.id)) if waiting else ()):
+            if outcome := self._outcome(rule, each):
+                with self._ledger.transaction():
+                    self._store(outcome, each)
+
+    def _outcome(self, rule: Rule, seen: Observation) -> Outcome | None:
+        is_off = rule.name in self._config.off
+        if (is_off and not rule.keeps_reference) or not (judgement := rule.judge(seen, self._config)):
+            return None
+        judgement = dataclasses.replace(judgement, finding=None, undecided=False) if is_off else judgement
+        return Outcome(rule, judgement, self._transitions(rule, judgement, seen))
 
     def _pass(self, seq: int, request: int, gap: str) -> None:
         if gap:
@@ -65,14 +91,11 @@ class AlarmJob:
         """Also returns why the request cannot pass, if there is such a reason."""
         if seen.arrival.source != "live" or not seen.arrival.model:
             return [], ""
-        outcomes, failed = [], []
+        outcomes, failed = list[Outcome](), []
         for rule in RULES:
             failed.append(rule.name)
             with surviving(seq):
-                is_off = rule.name in self._config.off
-                if (rule.keeps_reference or not is_off) and (judgement := rule.judge(seen, self._config)):
-                    judgement = dataclasses.replace(judgement, finding=None) if is_off else judgement
-                    outcomes.append(Outcome(rule, judgement, self._transitions(rule, judgement, seen)))
+                outcomes += filter(None, [self._outcome(rule, seen)])
                 failed.pop()
         if failed:
             return outcomes, f"the rule {failed[0]} failed on it. See the log"
@@ -106,11 +129,15 @@ class AlarmJob:
                 gauges.publish_reference(ledger, self._history, reference)
         if judgement.step:
             references.add_step(ledger, judgement.step)
+        if rule.learns:
+            references.set_undecided(ledger, judgement.series, seen.id, undecided=judgement.undecided)
         for action, number in steps:
             if action == "fire" and judgement.finding:
                 number = self._fire(rule, judgement, judgement.finding, seen)
             if action == "repeat":
                 alarms.update(ledger, number, latest=seen.id)
+            for earlier in judgement.finding.also_in if judgement.finding and action in ("fire", "repeat") else ():
+                alarms.sight(ledger, number, earlier, seen.other(earlier).run)
             if action == "resolve":
                 self._resolve(alarms.get(ledger, number), seen.arrival.time)
             elif action == "retract":

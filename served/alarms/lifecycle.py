@@ -25,6 +25,7 @@ class Finding:
     reference_tokens: int | None = None
     reference: int | None = None  # the request to compare with
     match: Match | None = None  # by default it repeats the alarm that has its cause
+    also_in: tuple[int, ...] = ()  # earlier requests that turn out to have had it too
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Judgement:
     finding: Finding | None
     reference: Reference | None = None  # as it stands after this request
     step: Step | None = None
+    undecided: bool = False
 
 
 class Transition(NamedTuple):
@@ -63,6 +65,8 @@ def transitions(
     A fault that any request can show is not gone when one request lacks it, but only when a whole run has. A run
     that passes only because of an acceptance is tied to the accepted alarm, so that withdrawing it taints the run.
     """
+    if judgement.undecided:
+        return []
     match, finding = Match(None), judgement.finding
     if finding:
         cause = cause_of(rule, judgement.series, finding)

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable
 from functools import cached_property
 
+from served.alarms import drift
 from served.analysis.parsing import sections_of
 from served.analysis.timeline import Phase, split_wall_time
 from served.analysis.variables import shapes_result
@@ -14,8 +15,11 @@ from served.ledger.fingerprints import RequestFingerprint
 from served.ledger.references import Reference, Scope, Series
 from served.ledger.requests import Record
 from served.ledger.store import Ledger
-from served.prompt.diff import Item, items_of, key_of
+from served.prompt.client import Client
+from served.prompt.clients import client_named
+from served.prompt.diff import Item, Items, items_of, key_of
 from served.prompt.parts import is_steady, stable_text
+from served.prompt.scaffold import FREE_KINDS, Scaffold, Unit, units_of
 from served.prompt.sections import Section
 from served.records import MAIN_KINDS, Condition, Ending, Part
 
@@ -27,8 +31,12 @@ class History:
         self.ledger = ledger
         self.observe = functools.lru_cache(maxsize=64)(lambda request: Observation(self, request))
         self.records_of = functools.lru_cache(maxsize=32)(functools.partial(requests.records_of, ledger))
+        self.scaffold = functools.lru_cache(maxsize=16)(self._scaffold)
         self.leaders: dict[tuple[int, str | None], int] = {}  # by run and agent
         self.heads: dict[int, int] = {}  # by run, the request that stands for it
+
+    def _scaffold(self, reference: int, samples: tuple[int, ...]) -> Scaffold:
+        return Scaffold(self.observe(reference).units, filter(None, (self.observe(each).units for each in samples)))
 
 
 class Observation:
@@ -123,6 +131,33 @@ class Observation:
                 texts[digest] = f"{texts.get(digest, '')}\n{stable_text(section, self.fingerprint.identity)}"
         return texts
 
+    @cached_property
+    def units(self) -> list[Unit]:
+        """Its text that has no name."""
+        return units_of(
+            zip(self.sections, (part.tokens for part in self.parts), strict=False), self.fingerprint.identity
+        )
+
+    def scaffold(self, reference: int, samples: tuple[int, ...]) -> Scaffold:
+        return self._history.scaffold(reference, samples)
+
+    @property
+    def client(self) -> Client:
+        return client_named(self.fingerprint.identity.client)
+
+    @property
+    def task(self) -> str | None:
+        return self.arrival.tags.get("task")
+
+    @property
+    def is_sibling_client(self) -> bool:
+        return self.request.client != self.fingerprint.identity.name
+
+    def held(self, scope: Scope) -> Items:
+        """Its parts that are held to a reference of this scope. Text with no name may be the scaffold's business."""
+        learns = self.fingerprint.identity.learns
+        return drift.held((part for part in self.parts if not (learns and part.kind in FREE_KINDS)), scope)
+
     def texts_with(self, *others: "Observation") -> Callable[[Item], str | None]:
         """Finds the text of an item of any of these requests."""
         return lambda item: next(
@@ -130,7 +165,9 @@ class Observation:
         )
 
     def reference(self, series: Series, scope: Scope) -> Reference | None:
-        return references.find(self._ledger, series, scope)
+        """None also where its request has turned out to be a side request."""
+        found = references.find(self._ledger, series, scope)
+        return found if found and (scope.kind == "condition" or self.other(found.request).kind != "side") else None
 
     def references_of_untagged_files(self) -> list[Reference]:
         return references.of_untagged_files(self._ledger, self.series)

@@ -2,6 +2,7 @@
 
 from served.alarms import drift
 from served.alarms.observation import Observation
+from served.config.schema import AlarmConfig
 from served.ledger.references import SHARED, Reference, Scope, Series
 from served.prompt.diff import Items
 from served.prompt.parts import digest, preamble_tokens
@@ -14,7 +15,7 @@ def shared_reference(seen: Observation) -> Reference:
     sibling, outside = None, {part.key for part in seen.parts if part.origin == "outside"}
     if others := seen.references_on_any_model():
         outside &= {key for other in others for key in other.outside}
-        if all(drift.names_differ(pinned_items(seen, other), drift.held(seen.parts, SHARED)) for other in others):
+        if all(drift.names_differ(pinned_items(seen, other), seen.held(SHARED)) for other in others):
             sibling = others[0].sibling or others[0].request
     return Reference(
         series=seen.series,
@@ -31,7 +32,7 @@ def project_reference(seen: Observation) -> Reference:
     if task := seen.arrival.tags.get("task"):
         return own_reference(seen, Scope("task", task))
     scope = Scope("files", digest(*sorted({part.key for part in seen.parts if part.origin == "project"})))
-    names = drift.held(seen.parts, scope).keys()
+    names = seen.held(scope).keys()
     for other in seen.references_of_untagged_files():
         is_same_task = seen.other(other.latest).fingerprint.task == seen.fingerprint.task
         if is_same_task and names < pinned_items(seen, other).keys():
@@ -46,13 +47,19 @@ def own_reference(seen: Observation, scope: Scope, series: Series | None = None)
 
 
 def pinned_items(seen: Observation, reference: Reference) -> Items:
-    own = drift.held(seen.other(reference.request).parts, reference.scope)
-    return (
-        drift.with_names_of(own, drift.held(seen.other(reference.sibling).parts, SHARED)) if reference.sibling else own
-    )
+    own = seen.other(reference.request).held(reference.scope)
+    return drift.with_names_of(own, seen.other(reference.sibling).held(SHARED)) if reference.sibling else own
 
 
 def pinned_tokens(seen: Observation, reference: Reference) -> int:
-    parts = seen.other(reference.request).parts
-    borrowed = drift.size(pinned_items(seen, reference)) - drift.size(drift.held(parts, reference.scope))
-    return preamble_tokens(parts) + borrowed
+    pinned = seen.other(reference.request)
+    return (
+        preamble_tokens(pinned.parts)
+        + drift.size(pinned_items(seen, reference))
+        - drift.size(pinned.held(reference.scope))
+    )
+
+
+def unnamed_limit(seen: Observation, config: AlarmConfig) -> int:
+    """A named file fires at any size. Where a client does not name its files, a smaller change has to do."""
+    return config.jump_tokens if seen.client.names_files else max(1, config.jump_tokens // 2)

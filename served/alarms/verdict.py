@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from served.ledger import alarms
+from served.ledger import alarms, references
 from served.ledger.alarms import Alarm
 from served.ledger.requests import Record
 from served.ledger.store import Ledger
@@ -51,4 +51,6 @@ def _gap(ledger: Ledger, records: list[Record]) -> str | None:
         return f"none of its requests was answered: the last was {how}"
     if not any(record.request.opens and record.ending and record.ending.launch for record in main):
         return "the ledger has no first request of it that reached a model"
+    if references.is_undecided(ledger, records[0].request.run):
+        return "served cannot tell this client's task from its scaffold yet, which takes three different tasks"
     return None

@@ -2,20 +2,20 @@
 
 import secrets
 
-import msgspec
+from msgspec.structs import replace
 
 from served import paths
 from served.analysis import progress, totals
 from served.analysis.counting import Counted, count_parts, count_reasoning
 from served.analysis.grouping import Grouper
 from served.analysis.misses import find_miss
-from served.analysis.parsing import Parsed, fingerprint_of, parse
+from served.analysis.parsing import Parsed, delegated, fingerprint_of, parse
 from served.analysis.progress import surviving
-from served.ledger import derived, facts, fingerprints, parts, replies, requests, runs
+from served.ledger import derived, facts, fingerprints, parts, references, replies, requests, runs
 from served.ledger.fingerprints import RequestFingerprint
 from served.ledger.store import Ledger
 from served.prompt.split import split
-from served.records import Arrival, Condition, Ending, Launch
+from served.records import Arrival, Condition, Ending, Launch, ReplyText
 
 
 class Analyser:
@@ -49,6 +49,8 @@ class Analyser:
                 fresh._take_new()
                 cursors = {"analysis": staging.cursor_at("rebuild"), "generation": fresh._generation}
                 derived.publish(staging, cursors | {"version": progress.VERSION, "published": 0}, totals.OF_ALARMS)
+                with staging.transaction():
+                    references.follow_renamed_clients(staging)
             parts.drop_unused(staging, old_parts)
 
     def _take_new(self) -> None:
@@ -70,28 +72,43 @@ class Analyser:
             arrival = facts.get(ledger, Arrival, subject)
             if with_text and subject not in self._parsed:
                 self._parsed = dict(list(self._parsed.items())[-7:]) | {subject: parse(ledger, subject, arrival)}
-            parsed = self._parsed.get(subject) if with_text else None
-            fingerprint = None if parsed and kind == "arrival" else fingerprints.find(ledger, subject)
-            fingerprint = fingerprint or fingerprint_of(arrival, parsed)
+            parsed, stored = self._parsed.get(subject) if with_text else None, fingerprints.find(ledger, subject)
+            fingerprint = stored if stored and (kind == "ending" or not parsed) else fingerprint_of(arrival, parsed)
+            fingerprint = (
+                replace(fingerprint, delegates=stored.delegates) if stored else fingerprint
+            )  # its reply may be pruned
             if kind == "ending" and self._parsed.pop(subject, None) and parsed:
-                counted = self._count(seq, subject, arrival, fingerprint, parsed)
+                said = replies.load(ledger, subject)
+                counted = self._count(seq, subject, arrival, fingerprint, parsed, said)
+                if said and said.tool_calls and (fingerprint.identity.learns or not fingerprint.identity.session):
+                    fingerprint = replace(fingerprint, delegates=delegated(said, parsed.conversation))
         with ledger.transaction():
             if kind == "launch":
                 totals.count_launch(ledger, facts.get(ledger, Launch, subject))
             elif fingerprint and kind == "arrival":
-                fingerprints.save(ledger, subject, fingerprint)
-                Grouper(ledger, subject, seq, arrival, fingerprint).place()
+                agent = Grouper(ledger, subject, seq, arrival, fingerprint).place()
+                fingerprints.save(
+                    ledger, subject, replace(fingerprint, identity=replace(fingerprint.identity, agent=agent))
+                )
             elif fingerprint:
-                self._close(Grouper(ledger, subject, seq, arrival, fingerprint), subject, arrival, counted)
+                if fingerprint != stored:
+                    fingerprints.save(ledger, subject, fingerprint)
+                self._close(Grouper(ledger, subject, seq, arrival, fingerprint), subject, arrival, fingerprint, counted)
             ledger.move_cursor(self._cursor, seq)
 
     def _count(
-        self, seq: int, request: int, arrival: Arrival, fingerprint: RequestFingerprint, parsed: Parsed
+        self,
+        seq: int,
+        request: int,
+        arrival: Arrival,
+        fingerprint: RequestFingerprint,
+        parsed: Parsed,
+        said: ReplyText | None,
     ) -> Counted:
         ending = facts.get(self._ledger, Ending, request)
         condition = facts.condition_of(self._ledger, ending) or self._earlier_condition(seq, arrival.model)
         if seq == self._distrusted_seq:
-            condition = msgspec.structs.replace(condition, tokenizer_path=None)
+            condition = replace(condition, tokenizer_path=None)
         is_first = requests.get(self._ledger, request).opens
         sections = split(parsed.client, parsed.conversation, condition.template_omits, is_first=is_first)
         counted = count_parts(
@@ -99,9 +116,7 @@ class Analyser:
         )
         # A reply that was neither streamed nor finished is kept as raw text, with its thinking in it.
         if arrival.stream or ending.outcome == "ok":
-            counted.reasoning_tokens = count_reasoning(
-                replies.load(self._ledger, request), ending.counts.output_tokens, condition
-            )
+            counted.reasoning_tokens = count_reasoning(said, ending.counts.output_tokens, condition)
         return counted
 
     def _earlier_condition(self, seq: int, model: str | None) -> Condition:
@@ -109,7 +124,9 @@ class Analyser:
         launch = facts.launch_before(self._ledger, model, seq) if model else None
         return launch.condition if launch else Condition()
 
-    def _close(self, grouper: Grouper, request: int, arrival: Arrival, counted: Counted | None) -> None:
+    def _close(
+        self, grouper: Grouper, request: int, arrival: Arrival, fingerprint: RequestFingerprint, counted: Counted | None
+    ) -> None:
         ledger = self._ledger
         if counted:
             counted.store(ledger, request)
@@ -123,4 +140,6 @@ class Analyser:
         if arrival.source != "import":
             totals.count_request(ledger, row.client, row.kind, arrival, ending, miss)
         if row.opens and arrival.source == "live" and (condition := facts.condition_of(ledger, ending)):
-            totals.note_first_request(ledger, row.client, arrival, parts.of(ledger, request), condition)
+            totals.note_first_request(
+                ledger, row.client, fingerprint.identity, arrival, parts.of(ledger, request), condition
+            )

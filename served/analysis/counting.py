@@ -47,7 +47,9 @@ def count_parts(
 ) -> Counted:
     def key_of(section: Section, vocabulary: str | None) -> bytes:
         placed = is_preamble(section.kind) and (section.path or "/" in section.text) and section.kind != "tool"
-        return _key(generation, vocabulary, section, (identity.directory, identity.project) if placed else None)
+        return _key(
+            generation, vocabulary, section, (identity.directory, identity.project) if placed else None, identity.learns
+        )
 
     counted = Counted([key_of(section, condition.vocabulary_sha256) for section in sections])
     counted.known = parts.known(ledger, counted.keys)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from served.ledger import samples
 from served.ledger.samples import Sample
 from served.ledger.store import Ledger
+from served.prompt.client import Identity
 from served.prompt.clients import client_named
 from served.prompt.parts import PREAMBLE_KINDS, preamble_tokens
 from served.records import CUT_OFF, Arrival, Condition, Ending, Launch, Miss, Part, final_counts, was_processed
@@ -118,7 +119,9 @@ def count_request(ledger: Ledger, client: str, kind: str, arrival: Arrival, endi
         totals.add("served_cache_lost_tokens_total", miss.lost_tokens, cause=miss.cause)
 
 
-def note_first_request(ledger: Ledger, client: str, arrival: Arrival, parts: list[Part], condition: Condition) -> None:
+def note_first_request(
+    ledger: Ledger, client: str, identity: Identity, arrival: Arrival, parts: list[Part], condition: Condition
+) -> None:
     totals = Totals(ledger, model=arrival.model or "", client=client, profile=arrival.tags.get("profile", ""))
     by_kind: Counter[str] = Counter()
     for part in parts:
@@ -127,5 +130,5 @@ def note_first_request(ledger: Ledger, client: str, arrival: Arrival, parts: lis
     for kind in PREAMBLE_KINDS:
         totals.set("served_preamble_tokens", by_kind[kind], part=kind)
     if context := condition.context:
-        reserve = client_named(client).output_reserve(arrival.output_limit, context)
+        reserve = client_named(identity.client).output_reserve(arrival.output_limit, context)
         totals.set("served_room_tokens", context - preamble_tokens(parts) - reserve)

@@ -21,7 +21,7 @@ def client_values(record: Record, fingerprint: RequestFingerprint, condition: Co
     identity, arrival, condition = fingerprint.identity, record.arrival, condition or Condition()
     limit = min(filter(None, (arrival.output_limit, condition.max_output_tokens)), default=arrival.output_limit)
     values = variables.of_client(
-        identity.client, identity.version, arrival.sampler_overrides, limit, fingerprint.settings or {}
+        record.request.client, identity.version, arrival.sampler_overrides, limit, fingerprint.settings or {}
     )
     return (
         {name: value for name, value in values.items() if name != "thinking"} | {"sampler": {}}

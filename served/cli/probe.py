@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from served.cli.options import FILE, ignoring_config, with_json
+from served.cli.options import FILE, Place, with_json, with_place
 from served.cli.output import number, print_json, say, table
 
 
@@ -16,27 +16,33 @@ from served.cli.output import number, print_json, say, table
     "--env", "variables", multiple=True, metavar="NAME=VALUE", help="Set this for the client. Can be repeated."
 )
 @click.option(
-    "--expect", multiple=True, metavar="FILE", help="A planted file that must arrive. Default: either project file."
+    "--expect",
+    multiple=True,
+    metavar="FILE",
+    help="A planted file that must arrive, or `nothing`. Default: either project file.",
 )
+@click.option("--plant", "places", multiple=True, metavar="PATH", help="Also plant here: '~/x.md' or '~/x/skills'.")
 @click.option("--timeout", default=120.0, type=click.FloatRange(0, min_open=True), help="Seconds to give the client.")
-@ignoring_config
+@with_place
 @with_json
 def probe(
     command: tuple[str, ...],
     tokenizer: Path | None,
     variables: tuple[str, ...],
     expect: tuple[str, ...],
+    places: tuple[str, ...],
     timeout: float,
+    place: Place,
     as_json: bool,
 ) -> None:
     """Run a client in a throwaway home full of markers, and report which arrive.
 
     In COMMAND and --env, {url}, {home} and {project} stand for served's address and the two directories. Exits 1 on a
-    leak, on an expected file that was ignored, and if no request came.
+    leak, on an expected file that was ignored, if no request came, and for a client whose home is not known.
     """
     from served.probe.run import run_probe
 
-    report = run_probe(command, tokenizer, variables, expect, timeout)
+    report = run_probe(command, tokenizer, variables, expect, places, timeout, place.config().clients)
     if as_json:
         print_json(report)
     else:

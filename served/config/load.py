@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from served import paths
 from served.config.models import absolute, read_models
-from served.config.schema import RULES, AlarmConfig, Config, EngineConfig
+from served.config.schema import RULES, AlarmConfig, ClientConfig, Config, EngineConfig
 from served.config.tables import as_table, convert, nearest, shown
 from served.errors import ServedError
 from served.records import Json
@@ -68,6 +68,15 @@ def _document(path: Path) -> Json:
         raise ServedError(f"not valid TOML: {error}.{quoted} {hint}") from None
 
 
+def _client(name: str, table: object) -> ClientConfig:
+    client = convert(ClientConfig, as_table(table, f"clients.{name}"), f"clients.{name}.", name=name)
+    if re.search(r"(?i)authorization|cookie|key|token|secret", client.session_header or ""):
+        raise ServedError(
+            f"clients.{name}.session_header names a credential, which the ledger would keep. Use another."
+        )
+    return client
+
+
 def _config(document: Json, base: Path) -> Config:
     engine = convert(EngineConfig, as_table(document.pop("engine", {}), "engine"), "engine.")
     alarm = convert(AlarmConfig, as_table(document.pop("alarm", {}), "alarm"), "alarm.")
@@ -76,7 +85,10 @@ def _config(document: Json, base: Path) -> Config:
     if engine.binary:
         engine = replace(engine, binary=absolute(engine.binary, base))
     models = read_models(as_table(document.pop("models", {}), "models.NAME"), base)
-    config = convert(Config, document, "", engine=engine, alarm=alarm, models=models)
+    clients = {
+        name: _client(name, table) for name, table in as_table(document.pop("clients", {}), "clients.NAME").items()
+    }
+    config = convert(Config, document, "", engine=engine, alarm=alarm, models=models, clients=clients)
     check_listen(config.listen)
     return replace(
         config,

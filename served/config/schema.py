@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
+
+from served.records import ClientRules
 
 RULES = (
     "jump",
@@ -62,6 +64,20 @@ class ModelConfig(Struct, frozen=True):
     engine_args: Texts = ()
 
 
+class ClientConfig(Struct, frozen=True):
+    name: str
+    user_agent: Text | None = None
+    prompt_contains: Texts = ()
+    session_header: Annotated[str, Meta(pattern=r"^[\w-]+$", description="a header's name in quotes")] | None = None
+    task_starts: Text | None = None
+    task_ends: Text | None = None
+    home_files: Texts = ()
+
+    @property
+    def rules(self) -> ClientRules:
+        return convert(self, ClientRules, from_attributes=True)
+
+
 class EngineConfig(Struct, frozen=True):
     binary: Text | None = None
     load_timeout_seconds: Amount = 600
@@ -93,6 +109,7 @@ class Config(Struct, frozen=True):
     engine: EngineConfig = EngineConfig()
     alarm: AlarmConfig = AlarmConfig()
     models: dict[str, ModelConfig] = {}
+    clients: dict[str, ClientConfig] = {}
 
     @property
     def address(self) -> tuple[str, int]:

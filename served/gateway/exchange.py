@@ -2,16 +2,17 @@
 
 import dataclasses
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from starlette.datastructures import Headers
 
-from served.config.schema import ModelConfig
+from served.config.schema import ClientConfig, ModelConfig
 from served.errors import ContextOverflowError, RequestError
 from served.prompt.client import Client, Identity
-from served.prompt.clients import KEPT_HEADERS, client_for
-from served.records import Arrival, Condition, Ending, Json, Outcome, Source
+from served.prompt.clients import KEPT_HEADERS, client_for, configured
+from served.records import Arrival, ClientRules, Condition, Ending, Json, Outcome, Source
 from served.wire import policy
 from served.wire.api import Api, Repaired
 from served.wire.body import as_text
@@ -27,6 +28,7 @@ class Exchange:
     api: Api
     headers: Headers
     query: str
+    clients: Collection[ClientConfig] = ()
     arrived: float = field(default_factory=time.time)
     started: float = field(default_factory=time.monotonic)
     raw: bytes | None = None
@@ -63,7 +65,25 @@ class Exchange:
 
     @cached_property
     def kept_headers(self) -> dict[str, str]:
-        return {name: value[:4096] for name, value in self.headers.items() if name in KEPT_HEADERS}
+        own = (self.client_rules and self.client_rules.session_header) or ""
+        return {
+            name: value[:4096] for name, value in self.headers.items() if name in KEPT_HEADERS or name == own.lower()
+        }
+
+    @cached_property
+    def client_rules(self) -> ClientRules | None:
+        """The table that its `client` tag names, or else the first whose signs it has."""
+        tables = sorted(
+            (client.rules for client in self.clients), key=lambda rules: rules.name != self.tags.get("client")
+        )
+        return next(
+            (
+                r
+                for r in tables
+                if r.name == self.tags.get("client") or configured(r).recognises(self.headers, self.conversation)
+            ),
+            None,
+        )
 
     @cached_property
     def conversation(self) -> Conversation:
@@ -71,7 +91,7 @@ class Exchange:
 
     @cached_property
     def client(self) -> Client:
-        return client_for(self.kept_headers, self.conversation)
+        return client_for(self.kept_headers, self.conversation, self.client_rules, self.tags.get("client", ""))
 
     @cached_property
     def identity(self) -> Identity:
@@ -107,6 +127,7 @@ class Exchange:
             rerouted=bool(model and asked and asked not in (model.name, *model.aliases)),
             tags=self.tags,
             headers=self.kept_headers,
+            client_rules=self.client_rules,
             stream=self.stream,
             sampler_overrides=self.api.sampler_overrides(self.body),
             output_limit=self.api.output_limit(self.body),

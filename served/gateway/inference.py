@@ -51,7 +51,8 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         gateway, request = self._gateway, Request(scope, receive)
-        exchange, refusal = Exchange(self._api, request.headers, scope["query_string"].decode("latin-1")), None
+        query, refusal = scope["query_string"].decode("latin-1"), None
+        exchange = Exchange(self._api, request.headers, query, gateway.config().clients.values())
         async with contextlib.AsyncExitStack() as stack:
             try:
                 exchange.raw = await stack.enter_async_context(gateway.intake.body(request))

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from served import paths
 from served.errors import ServedError
@@ -13,11 +14,18 @@ from served.records import Arrival, Counts, Ending, Json, Outcome
 from served.wire.body import as_count, as_object, as_text
 from served.wire.sse import json_object
 
-_READABLE = {"message", "session", "sqlite_master"}  # the file also holds credentials
-_MESSAGES = """
-    SELECT message.id, session_id, parent_id, version, CAST(message.data AS BLOB) FROM message
-    LEFT JOIN session ON session.id = session_id ORDER BY message.time_created, message.id
-"""
+_READABLE = {"message", "session", "session_message", "session_v2", "sqlite_master"}  # it also holds credentials
+# By the table of messages. OpenCode 2 writes to the second, and leaves the first as it was.
+_MESSAGES = {
+    "message": """
+        SELECT m.id, session_id, parent_id, version, NULL, NULL, CAST(m.data AS BLOB) FROM message m
+        LEFT JOIN session s ON s.id = session_id ORDER BY m.time_created, m.id
+    """,
+    "session_message": """
+        SELECT m.id, session_id, parent_id, version, m.type, directory, CAST(m.data AS BLOB) FROM session_message m
+        LEFT JOIN session_v2 s ON s.id = session_id ORDER BY m.time_created, m.seq
+    """,
+}
 _KNOWN = """
     SELECT json_extract(data, '$.imported.id'), json_extract(data, '$.headers."x-session-id"')
     FROM facts WHERE type = 'arrival'
@@ -30,9 +38,10 @@ def import_history(ledger: Ledger, path: Path) -> Json:
     with paths.locked(ledger.state_dir):
         known = {name for row in ledger.run(_KNOWN) for name in row if name}
         started = set()
-        for identifier, session, parent, version, raw in _rows(path):
+        for identifier, session, parent, version, role, directory, raw in _rows(path):
             data = json_object(raw or b"")
-            if data and data.get("role") != "assistant":
+            is_summary = role == "compaction" and "tokens" in (data or {})
+            if (role or (data or {}).get("role", "assistant")) != "assistant" and not is_summary:
                 continue
             continues = session in started
             started.add(session)
@@ -43,26 +52,32 @@ def import_history(ledger: Ledger, path: Path) -> Json:
             else:
                 who = {"id": str(identifier), "client": "opencode", "session": str(session), "continues": continues}
                 who |= {"parent_session": parent, "agent": parent and session, "version": as_text(version) or None}
-                who["purpose"] = "compaction" if data.get("summary") is True else "subagent" if parent else "main"
-                who["directory"] = as_text(as_object(data.get("path")).get("cwd")) or None
-                model = as_text(data.get("modelID")) or None
+                who["purpose"] = (
+                    "compaction" if is_summary or data.get("summary") is True else "subagent" if parent else "main"
+                )
+                who["directory"] = as_text(as_object(data.get("path")).get("cwd") or directory) or None
+                model = as_text(data.get("modelID") or as_object(data.get("model")).get("id")) or None
                 with ledger.transaction():
                     arrival = Arrival(
                         time=created / 1000, api="chat", source="import", model=model, model_asked=model, imported=who
                     )
                     facts.end(ledger, facts.arrive(ledger, arrival, None), _ending(data, created))
+                known.add(identifier)  # a migrated message is in both tables
                 report["imported"] += 1
     return report
 
 
-def _rows(path: Path) -> Iterator[tuple[str, str, str | None, str | None, bytes | None]]:
+def _rows(path: Path) -> Iterator[Any]:
     def authorise(action: int, name: str | None, *_: object) -> int:
         return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_READ and name not in _READABLE else sqlite3.SQLITE_OK
 
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as source:
             source.set_authorizer(authorise)
-            yield from source.execute(_MESSAGES)
+            tables = {name for (name,) in source.execute("SELECT name FROM sqlite_master")}
+            for table in sorted(tables & _MESSAGES.keys()) or ["message"]:
+                query = _MESSAGES[table]
+                yield from source.execute(query if "session_v2" in tables else query.replace("session_v2", "session"))
     except sqlite3.Error as error:
         where = "OpenCode keeps it at ~/.local/share/opencode/opencode.db"
         raise ServedError(f"cannot read {path} as an opencode.db: {error}. {where}.") from None
@@ -76,10 +91,10 @@ def _ending(data: Json, created: int) -> Ending:
     if prompt := (as_count(tokens.get("input")) or 0) + (read or 0) + (written or 0):
         output = (as_count(tokens.get("output")) or 0) + (as_count(tokens.get("reasoning")) or 0)
         counts = Counts(prompt_tokens=prompt, cached_tokens=read, cache_write_tokens=written, output_tokens=output)
-    error = as_text(as_object(data.get("error")).get("name")) or None
+    error = as_text((failure := as_object(data.get("error"))).get("name") or failure.get("type")) or None
     outcome: Outcome = "ok" if completed else "interrupted"
     if error:
-        outcome = "cancelled" if error == "MessageAbortedError" else "failed"
+        outcome = "cancelled" if error in ("MessageAbortedError", "aborted") else "failed"
     duration = (completed - created) / 1000 if completed else None
     return Ending(
         time=(completed or created) / 1000, outcome=outcome, counts=counts, error=error, duration_seconds=duration

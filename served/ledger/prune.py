@@ -14,7 +14,10 @@ def _still_needed(ledger: Ledger) -> set[int]:
     """The preambles that later runs are compared with. A task with no files of its own has nothing to compare."""
     needed = set(
         ledger.column(
-            "SELECT request FROM refs WHERE scope = '' UNION SELECT sibling FROM refs WHERE sibling IS NOT NULL "
+            "SELECT request FROM refs WHERE scope IN ('', 'scaffold') UNION SELECT request FROM undecided "
+            "UNION SELECT value FROM refs, json_each(learning, '$.samples') "
+            "UNION SELECT value FROM refs, json_each(learning, '$.recent') "
+            "UNION SELECT sibling FROM refs WHERE sibling IS NOT NULL "
             "UNION SELECT reference FROM alarms WHERE accepted_from = 'firing' AND reference AND rule = 'jump' "
             f"UNION SELECT request {_FIRING} UNION SELECT latest {_FIRING}"
         )

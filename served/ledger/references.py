@@ -3,6 +3,7 @@
 import json
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from served.ledger.store import Ledger
@@ -22,6 +23,7 @@ class Scope(NamedTuple):
     """What a reference or an alarm is about, within its series.
 
     shared     the preamble without the project's files
+    scaffold   the text with no name, of a client whose task is learned
     task       the project's files, for one `task` tag
     files      the project's files of untagged runs, for one set of names
     condition  the model's condition
@@ -30,7 +32,7 @@ class Scope(NamedTuple):
     run        any request of a run
     """
 
-    kind: Literal["shared", "task", "files", "condition", "settings", "opening", "run"]
+    kind: Literal["shared", "scaffold", "task", "files", "condition", "settings", "opening", "run"]
     name: str = ""
 
     @property
@@ -46,6 +48,12 @@ class Scope(NamedTuple):
 SHARED = Scope("shared")
 
 
+class Learning(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    runs: int = 0
+    samples: tuple[int, ...] = ()  # first requests that show which places vary
+    recent: tuple[int, ...] = ()  # the latest ones that differ from each other
+
+
 class Reference(Struct, kw_only=True, frozen=True):
     series: Series
     scope: Scope
@@ -54,6 +62,7 @@ class Reference(Struct, kw_only=True, frozen=True):
     sibling: int | None = None  # a reference on another model, which supplies the names of files, skills and servers
     outside: tuple[str, ...] = ()  # what the series has carried from outside the project since its first run
     accepted: int | None = None  # the alarm whose acceptance moved it here
+    learning: Learning = Learning()
 
 
 class Step(Struct, frozen=True):
@@ -78,6 +87,7 @@ def _where(ledger: Ledger, test: str, *values: Any) -> list[Reference]:
             sibling=row["sibling"],
             outside=tuple(json.loads(row["outside"])),
             accepted=row["accepted"],
+            learning=msgspec.json.decode(row["learning"], type=Learning),
         )
         for row in ledger.run(f"SELECT * FROM refs WHERE {test}", *values)
     ]
@@ -101,9 +111,40 @@ def all_shared(ledger: Ledger) -> list[Reference]:
 
 
 def save(ledger: Ledger, reference: Reference) -> None:
-    values = (reference.request, reference.sibling, reference.latest, json.dumps(reference.outside), reference.accepted)
+    values = (
+        reference.request,
+        reference.sibling,
+        reference.latest,
+        json.dumps(reference.outside),
+        reference.accepted,
+        msgspec.json.encode(reference.learning).decode(),
+    )
     ledger.run(
-        "REPLACE INTO refs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *reference.series, reference.scope.stored, *values
+        "REPLACE INTO refs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *reference.series, reference.scope.stored, *values
+    )
+
+
+def follow_renamed_clients(ledger: Ledger) -> None:
+    """After a rebuild that knows a client by another name, its series goes on under that."""
+    now = "(SELECT client FROM requests WHERE requests.id = request AND opens)"
+    for table in ("refs", "alarms"):
+        ledger.run(f"UPDATE OR IGNORE {table} SET client = {now} WHERE client != '' AND client != {now}")
+
+
+def set_undecided(ledger: Ledger, series: Series, request: int, *, undecided: bool) -> None:
+    if undecided:
+        ledger.run("REPLACE INTO undecided VALUES (?, ?, ?, ?)", request, *series)
+    else:
+        ledger.run("DELETE FROM undecided WHERE request = ?", request)
+
+
+def undecided_in(ledger: Ledger, series: Series) -> list[int]:
+    return ledger.column(f"SELECT request FROM undecided WHERE {OF_SERIES} ORDER BY request", *series)
+
+
+def is_undecided(ledger: Ledger, run: int) -> bool:
+    return bool(
+        ledger.value("SELECT 1 FROM requests CROSS JOIN undecided ON request = id WHERE run = ? AND opens", run)
     )
 
 

@@ -3,6 +3,8 @@
 A run's id is that of its earliest request.
 """
 
+import hashlib
+
 from served.ledger.store import Ledger
 
 
@@ -39,3 +41,8 @@ def link(ledger: Ledger, key: bytes, request: int) -> None:
 def linked(ledger: Ledger, key: bytes, limit: int) -> list[int]:
     """Requests, the newest first."""
     return ledger.column("SELECT request FROM links WHERE key = ? ORDER BY request DESC LIMIT ?", key, limit)
+
+
+def session_key(session: str) -> bytes:
+    """Under which a client's session id is linked to its run."""
+    return hashlib.sha256(b"session " + session.encode()).digest()[:12]

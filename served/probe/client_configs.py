@@ -1,4 +1,4 @@
-"""Sets up a throwaway home in which each of the four known clients talks to served, and to nothing else."""
+"""Sets up a throwaway home in which each known client talks to served, and to nothing else."""
 
 import json
 import os
@@ -29,6 +29,7 @@ def write_client_configs(home: Path, url: str, model: str = MODEL, context: int 
     }
     pi = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "none"}
     pi_models = [{"id": model, "contextWindow": context, "maxTokens": output}]
+    qwen = {"privacy": {"usageStatisticsEnabled": False}, "general": {"enableAutoUpdate": False}}
     codex = f"""model = "{model}"
 model_provider = "served"
 model_context_window = {context}
@@ -43,6 +44,7 @@ model_providers.served = {{ name = "served", base_url = "{url}/v1", wire_api = "
         ".pi/agent/models.json": json.dumps({"providers": {"served": pi | {"models": pi_models}}}),
         ".pi/agent/settings.json": json.dumps({"defaultProvider": "served", "defaultModel": model}),
         ".codex/config.toml": codex,
+        ".qwen/settings.json": json.dumps(qwen),
     }
     for name, text in files.items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
@@ -63,5 +65,13 @@ model_providers.served = {{ name = "served", base_url = "{url}/v1", wire_api = "
         "ANTHROPIC_MODEL": model,
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(context),
         "OPENAI_BASE_URL": f"{url}/v1",
+        "OPENAI_API_BASE": f"{url}/v1",
         "OPENAI_API_KEY": "none",
+        "OPENAI_MODEL": model,
+        "LLAMA_CPP_BASE_URL": url,
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "MSWEA_CONFIGURED": "true",
+        "MSWEA_COST_TRACKING": "ignore_errors",
+        "AIDER_CHECK_UPDATE": "false",
+        "AIDER_ANALYTICS": "false",
     }

@@ -4,46 +4,29 @@ import asyncio
 import contextlib
 import logging
 import os
-import secrets
 import signal
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from served import daemon, logs
 from served.analysis.analyser import Analyser
 from served.analysis.parsing import sections_of
-from served.config.schema import Config
+from served.config.schema import ClientConfig, Config
 from served.engine.process import spawn
+from served.engine.tokenizer import Tokenizer, estimate_tokens
 from served.errors import ServedError
 from served.gateway.capture import capture_model
 from served.ledger import parts
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.probe.client_configs import write_client_configs
+from served.probe.markers import PROJECT, PROJECT_FILES, Marker, plant
+from served.prompt.clients import client_named
 from served.records import Json
 from served.reports.runs import selected_runs
 
-PROJECT = "~/work/project"
-_PROJECT_FILES = ("AGENTS.md", "CLAUDE.md")
-_OUTSIDE_FILES = (
-    *("~/.claude/CLAUDE.md", "~/.claude/rules/probe.md", "~/.codex/AGENTS.md", "~/.config/opencode/AGENTS.md"),
-    *("~/.pi/agent/AGENTS.md", "~/work/AGENTS.md", "~/work/CLAUDE.md", "~/work/.claude/CLAUDE.md"),
-)
-_SKILL_ROOTS = ("~/.claude", "~/.agents", "~/.codex", "~/.config/opencode", "~/.pi/agent")
-
-
-def _plant(home: Path) -> dict[str, str]:
-    """The marker in each file. A skill's is its name, since a client may send nothing else of it."""
-    markers = {}
-    for place in (*_PROJECT_FILES, *_OUTSIDE_FILES, *(f"{root}/skills" for root in _SKILL_ROOTS)):
-        marker = markers[place] = f"served-probe-{secrets.token_hex(4)}"
-        file = home / (place if place.startswith("~") else f"{PROJECT}/{place}").removeprefix("~/")
-        text = f"This line was planted to see whether it reaches the model: {marker}\n"
-        if place.endswith("/skills"):
-            file, text = file / marker / "SKILL.md", f"---\nname: {marker}\ndescription: A planted skill.\n---\n"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text)
-    return markers
+NOTHING = "nothing"
 
 
 async def _run_client(
@@ -71,14 +54,17 @@ def run_probe(
     tokenizer: Path | None,
     variables: tuple[str, ...],
     expect: tuple[str, ...],
+    places: tuple[str, ...],
     timeout: float,
+    clients: dict[str, ClientConfig],
 ) -> Json:
     logs.start(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="served-probe-", ignore_cleanup_errors=True) as name:
         scratch = Path(name).resolve()
         home, output, ended = scratch / "home", scratch / "output", []
-        project, markers = home / PROJECT.removeprefix("~/"), _plant(home)
-        if unplanted := set(expect) - markers.keys():
+        project = home / PROJECT.removeprefix("~/")
+        markers = plant(home, (*(place for client in clients.values() for place in client.home_files), *places))
+        if unplanted := set(expect) - markers.keys() - {NOTHING}:
             raise ServedError(f"--expect {min(unplanted)} is not planted. Name one of: {', '.join(markers)}.")
         if bare := [variable for variable in variables if "=" not in variable]:
             raise ServedError(f"--env {bare[0]} has no value. Write NAME=VALUE.")
@@ -97,13 +83,24 @@ def run_probe(
             running.stop()
 
         model = capture_model(tokenizer)
-        config = Config(listen="127.0.0.1:0", state_dir=str(scratch / "state"), models={model.name: model})
+        config = Config(
+            listen="127.0.0.1:0", state_dir=str(scratch / "state"), models={model.name: model}, clients=clients
+        )
         daemon.run(lambda: config, companion, "probe")
         if not ended:
             raise ServedError("the probe was interrupted.")
         with Ledger(config.state_path) as ledger:
             Analyser(ledger).catch_up()
-            report = _report(ledger, markers, expect) | {"exit_status": ended[0]}
+            count = Tokenizer(str(tokenizer)).count if tokenizer else estimate_tokens
+            report: Json = _report(ledger, markers, expect, count) | {"exit_status": ended[0]}
+        client = report["client"] or ""
+        is_home_known = client_named(client).home_files is not None or (
+            client in clients and clients[client].home_files
+        )
+        if not (is_home_known or places):
+            report["findings"].append(
+                f"Not checked: where {client} keeps its own files is not known. Give each place with --plant."
+            )
         if not report["requests"]:
             how = f"was stopped after {timeout:g} s" if ended[0] is None else f"finished with status {ended[0]}"
             said = " ".join(output.read_text(errors="replace").split())[-400:]
@@ -113,17 +110,18 @@ def run_probe(
         return report
 
 
-def _report(ledger: Ledger, markers: dict[str, str], expect: tuple[str, ...]) -> Json:
+def _report(ledger: Ledger, markers: dict[str, Marker], expect: tuple[str, ...], count: Callable[[str], int]) -> Json:
     requests, costs = Selection().requests(ledger), dict[str, int]()
     for request in requests:
         for part, section in zip(parts.of(ledger, request), sections_of(ledger, request) or [], strict=False):
-            inside = [place for place, marker in markers.items() if marker in section.text]
-            # Where a client joins several files into one part, they share its cost.
-            costs |= {place: part.tokens // len(inside) for place in inside if place not in costs}
-    leaks = [place for place in costs if place not in (*_PROJECT_FILES, *expect)]
-    ignored = [place for place in expect if place not in costs]
-    if not expect and not costs.keys() & _PROJECT_FILES:
-        ignored = list(_PROJECT_FILES)
+            inside = [place for place, marker in markers.items() if marker.word in section.text]
+            # A part that is nothing but this file also has the words with which the client introduces it.
+            is_own = len(inside) == 1 and part.kind in ("instructions", "skill")
+            costs = {place: part.tokens if is_own else count(markers[place].text) for place in inside} | costs
+    leaks = [place for place in costs if place not in (*PROJECT_FILES, *expect)]
+    ignored = [place for place in expect if place not in (*costs, NOTHING)]
+    if not expect and not costs.keys() & PROJECT_FILES:
+        ignored = list(PROJECT_FILES)
     verdicts = dict.fromkeys(costs, "arrived") | dict.fromkeys(leaks, "LEAKED") | dict.fromkeys(ignored, "IGNORED")
     findings = [f"Leaked: {', '.join(leaks)}."] * bool(leaks) + [f"Ignored: {', '.join(ignored)}."] * bool(ignored)
     runs = selected_runs(ledger, Selection(), None)

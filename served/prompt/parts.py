@@ -12,13 +12,19 @@ from served.records import Part
 
 PREAMBLE_KINDS = ("base", "instructions", "skill", "tool", "mcp", "environment", "reminder", "example", "template")
 
-_DOT_DIRECTORY = r"/\.(?:claude|codex|agents|pi|config|opencode)/"
-_IN_HOME = re.compile(rf"~|(?:/root|/(?:home|Users)/[^/]+){_DOT_DIRECTORY}")
+_DOT_DIRECTORY = r"/\.(?:claude|codex|agents|pi|config|opencode|omp|qwen|gemini|cursor|aider)/"
+_IN_HOME = re.compile(r"~|(?:/root|/(?:home|Users)/[^/]+)/\.")
 _ANY_PATH = re.compile(r"(?<![\w./:<-])/[\w.@-]+/[\w./@-]+")
 _CHANGING = re.compile(
     rf"(?<![\w./-])/[\w./ -]{{0,300}}?(?={_DOT_DIRECTORY})"  # a home
     r"|\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?"
     r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
+    r"|\b(?=[a-f]{0,16}\d)[0-9a-f]{7,64}\b|\b\d\d?:\d\d:\d\d(?:\.\d+)?"  # an id, a time
+)
+# A row of `ls -l`, of a tree, or of a plain list of files.
+_LISTED = re.compile(
+    r"(?m)^(?:[-dl][-rwxsStT]{9}[ .+].*|[ \u2502|]*(?:[\u251c\u2514]|[|`]--).*"
+    r"|[ \t*-]{0,24}[\w./@-]{0,300}(?:/|\.\w{1,5}|/[\w-]+))[ \t]*(?=\n|\Z)"
 )
 
 
@@ -51,7 +57,9 @@ def to_part(section: Section, identity: Identity, tokens: int, *, estimated: boo
         return Part(section.kind, section.name, tokens, exact, estimated=estimated)
     key, origin = _place(section, identity)
     stable = digest(stable_text(section, identity))
-    return Part(section.kind, section.name, tokens, exact, key, stable, section.server, section.path, origin, estimated)
+    path = full_path(section, identity)
+    name = path if path and section.name == section.path else section.name
+    return Part(section.kind, name, tokens, exact, key, stable, section.server, path, origin, estimated)
 
 
 def stable_text(section: Section, identity: Identity) -> str:
@@ -61,20 +69,34 @@ def stable_text(section: Section, identity: Identity) -> str:
         if len(directory) > 1:  # Claude Code also names a folder after the directory, with dashes
             text = text.replace(directory, ".").replace(re.sub(r"[^A-Za-z0-9]", "-", directory), "-")
     text = _CHANGING.sub("", text)
+    if identity.learns and section.kind not in ("instructions", "skill", "tool"):
+        text = re.sub(r"\n{3,}", "\n\n", _LISTED.sub("", text))
     if section.kind in ("base", "tool"):  # clients mention their own temporary and install directories
         text = _ANY_PATH.sub("", text)
     return text.strip()
 
 
+def full_path(section: Section, identity: Identity) -> str | None:
+    is_relative = section.path and not section.path.startswith(("/", "~", "http:", "https:"))
+    return (
+        posixpath.normpath(posixpath.join(identity.directory or "", section.path or ""))
+        if is_relative
+        else section.path
+    )
+
+
 def is_inside(path: str, identity: Identity) -> bool:
     """An agent that starts in a home does not make the home's settings a part of its project."""
     project = identity.project or identity.directory
-    return bool(project and project != "/" and path.startswith(project.rstrip("/") + "/") and not _IN_HOME.match(path))
+    if not path.startswith(("/", "~", "http:", "https:")):
+        return not path.startswith("../")
+    is_settings = _IN_HOME.match(path) and not _IN_HOME.match(project or "")
+    return bool(project and project != "/" and path.startswith(project.rstrip("/") + "/") and not is_settings)
 
 
 def _place(section: Section, identity: Identity) -> tuple[str, Literal["project", "outside", "client"]]:
-    if not (path := section.path):
-        return section.name, "client"
+    if not (path := full_path(section, identity)):
+        return section.name, "outside" if section.origin == "outside" else "project" if section.origin else "client"
     project, inside = identity.project or identity.directory, is_inside(path, identity)
     if section.kind == "skill":
         name = section.name
@@ -85,4 +107,6 @@ def _place(section: Section, identity: Identity) -> tuple[str, Literal["project"
     else:
         name = path
     # With no project directory to go by, only a home is known to be outside it.
-    return name, "project" if inside else "outside" if project or _IN_HOME.match(path) else "client"
+    return name, "project" if inside else "outside" if project or _IN_HOME.match(path) or path.startswith(
+        "../"
+    ) else "client"

@@ -12,6 +12,10 @@ class Section(NamedTuple):
     path: str | None = None
     server: str | None = None
     shown: bool = True  # False where the chat template leaves it out
+    origin: str | None = None  # where the client says which it is, and gives no path
+
+
+USERS = Section("user", "")  # what the user wrote, which is the task or history by its place
 
 
 class Mark(NamedTuple):

@@ -6,7 +6,7 @@ import json
 import msgspec
 
 from served.prompt.client import Client
-from served.prompt.sections import Section
+from served.prompt.sections import USERS, Section
 from served.wire.conversation import Conversation
 
 MAX_SECTIONS_PER_BLOCK = 5000
@@ -42,25 +42,31 @@ def split(
         name = f"message {index + 1} ({message.role[:20]})"
         for block in message.blocks:
             prompts = block.kind == "text" and message.role in ("system", "user")
-            if prompts and (found := _split_block(client, message.role, block.text)) is not None:
-                sections += found if index < head else (_mid_run(client, section) for section in found)
-            elif block.kind == "result" and (found := client.split_result(block.text)):
+            found = _split_block(client, message.role, block.text) if prompts else None
+            for section in found or ([USERS._replace(text=block.text)] if prompts else ()):
+                if section.kind != USERS.kind:
+                    sections.append(section if index < head else _mid_run(client, section, name))
+                elif index < head:
+                    written.setdefault(index, []).append(len(sections))
+                    sections.append(Section("reminder", "earlier user message", section.text))
+                else:
+                    sections.append(Section("history", name, section.text))
+            if block.kind == "result" and (found := client.split_result(block.text)):
                 sections += (part._replace(name=part.name or name) for part in found)
             elif block.kind == "media":
                 sections.append(Section("media", name, block.text, shown=False))  # counted with the template
-            elif prompts and index < head:
-                written.setdefault(index, []).append(len(sections))
-                sections.append(Section("reminder", "earlier user message", block.text))
-            else:
+            elif not prompts:
                 which = "past_reasoning" if index < last_prompting else "reasoning"
                 shown = block.kind != "reasoning" or which not in template_omits
                 label = Section("example", "replies") if is_first else Section("history", name)
                 sections.append(label._replace(text=block.text, shown=shown))
-    for position in written[max(written)] if written else ():
+    for position in written[max(written)] if written and not any(s[:2] == ("task", "task") for s in sections) else ():
         sections[position] = sections[position]._replace(kind="task", name="task")
     return sections
 
 
-def _mid_run(client: Client, section: Section) -> Section:
+def _mid_run(client: Client, section: Section, message: str) -> Section:
+    if section.kind == "task":
+        return Section("history", message, section.text)
     name = "reminder" if client.reminds_as_system else LATE_SYSTEM
     return section._replace(kind="reminder", name=name) if section.name == "system prompt" else section

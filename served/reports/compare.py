@@ -3,10 +3,14 @@
 from msgspec import Struct
 
 from served import variables
+from served.alarms.observation import History
 from served.errors import NotFoundError
 from served.ledger import alarms, requests, runs
+from served.ledger.references import SHARED, Scope
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
+from served.prompt.parts import digest
+from served.prompt.scaffold import Scaffold
 from served.records import Json
 from served.reports.variables import RunVariables, run_variables
 from served.variables import canonical
@@ -60,6 +64,7 @@ def compare(ledger: Ledger, selections: list[Selection]) -> Comparison:
             if any(a.state != "accepted" for a in alarms.raised_in(ledger, run))
         }
     everything = sides[0] | sides[1]
+    _use_learned_scaffolds(ledger, [run for side in sides for run in side.values()])
     found = Comparison(
         a_runs=len(sides[0]),
         b_runs=len(sides[1]),
@@ -71,6 +76,24 @@ def compare(ledger: Ledger, selections: list[Selection]) -> Comparison:
     )
     found.comparable = not found.is_confounded and not found.not_checked
     return found
+
+
+def _use_learned_scaffolds(ledger: Ledger, compared: list[RunVariables]) -> None:
+    """Where a client's task has to be learned, its preamble is what departs from one scaffold for all its runs."""
+    history, scaffolds = History(ledger), dict[str, Scaffold]()
+    firsts = [(run, history.observe(run.learned_from)) for run in compared if run.learned_from]
+    for run, seen in firsts if all(seen.units for _, seen in firsts) else ():
+        if seen.series.client not in scaffolds:
+            pinned = seen.reference(seen.series, Scope("scaffold"))
+            others = [other.id for _, other in firsts if other.series.client == seen.series.client][:24]
+            others += (pinned.request, *pinned.learning.samples) if pinned else ()
+            scaffolds[seen.series.client] = seen.scaffold(seen.id, tuple(dict.fromkeys(others)))
+        if (scaffold := scaffolds[seen.series.client]).is_learned:
+            departures = (
+                "".join(unit.text for unit in units) for pair in scaffold.departures(seen.units) for units in pair
+            )
+            named = sorted(f"{item.kind} {item.key} {item.digest}" for item in seen.held(SHARED).values())
+            run.main["preamble"][0]["preamble"] = digest(*named, *departures, seen.series.client)
 
 
 def _of_main_agents(sides: list[dict[str, RunVariables]]) -> list[Difference]:

@@ -30,6 +30,8 @@ def _resolve(ledger: Ledger, name: str, *, runs_first: bool) -> tuple[int, bool]
     if (runs_first or not request) and (uses := Selection(run=name.removeprefix("run:")).runs(ledger)):
         names = ", ".join(runs.name_of(ledger, use) for use in uses[-5:])
         raise NotFoundError(f"{len(uses)} runs have the tag run={name}. Name one; the latest are {names}.")
+    if not request and (sessions := runs.linked(ledger, runs.session_key(name), 1)):
+        return sessions[0], True
     if not request and (replied := runs.linked(ledger, replies.id_key(name), 2)):
         if len(replied) > 1:
             raise ServedError(f"several replies have the id {name}. Name a request, such as request:{replied[0]}.")

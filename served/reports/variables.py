@@ -22,6 +22,7 @@ class RunVariables(NamedTuple):
     subagents_in_full: dict[str, Taken]
     task: str | None  # what `project files` belong to
     unseen: set[str]  # behind an upstream
+    learned_from: int | None  # its first request, if its scaffold has to be learned
     missing: str | None  # why the values are not all there
 
 
@@ -66,7 +67,15 @@ def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
     if open_request := next((record.request.id for record in records if not record.ending), None):
         missing = f"request {open_request} is in flight"
     in_full = {kind: _taken(each) for kind, each in subagents.items()}
-    return RunVariables(taken, apart, in_full, task, unseen, missing if main else "none of its requests was answered")
+    return RunVariables(
+        taken,
+        apart,
+        in_full,
+        task,
+        unseen,
+        first.id if task and fingerprints.get(ledger, first.id).identity.learns else None,
+        missing if main else "none of its requests was answered",
+    )
 
 
 def _beside(main: Values, own: Values) -> Values:

@@ -15,6 +15,7 @@ from tests.support import models
 from tests.support.shapes import prose
 
 TOOLS = Path(__file__).parents[2] / ".tools"
+FURTHER_CLIENTS = ("omp", "qwen-code", "terminus-2", "mini-swe-agent", "aider", "inspect")
 
 
 def engine_source():
@@ -36,10 +37,24 @@ def qwen_model():
     return models.model(template=template.read_text())
 
 
-def command(client, prompt, *, resume=False):
+def command(client, prompt, *, resume=False, model="m"):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through scripts/test-agents"
     modules = Path(os.environ["AGENTS"])
+    root, here = modules.parent, Path(__file__).parent
+    quiet_aider = [f"--no-{name}" for name in ("show-model-warnings", "show-release-notes", "pretty", "gitignore")]
     return {
+        "omp": [root / "omp/node_modules/.bin/omp", "--model", f"llama.cpp/{model}", "-p", prompt],
+        "qwen-code": [root / "qwen/node_modules/.bin/qwen", "--auth-type", "openai", "--yolo", "-p", prompt],
+        "terminus-2": [root / "harbor/bin/python", "-P", here / "run_terminus.py", prompt],
+        "mini-swe-agent": [
+            *(root / "mini/bin/mini", "-m", f"openai/{model}", "-t", prompt),
+            *("-y", "--exit-immediately", "--agent-class", "default"),
+        ],
+        "aider": [
+            *(root / "aider/bin/aider", "--model", f"openai/{model}", "--edit-format", "diff", "--yes-always"),
+            *(*quiet_aider, "-m", prompt, "main.py"),
+        ],
+        "inspect": [root / "inspect/bin/python", "-P", here / "run_inspect.py", prompt],
         "opencode": [modules / "opencode-linux-x64/bin/opencode", "run", *["--continue"] * resume, prompt],
         "claude-code": [modules / "@anthropic-ai/claude-code-linux-x64/claude", *["--continue"] * resume, "-p", prompt],
         "pi": ["node", modules / "@mariozechner/pi-coding-agent/dist/cli.js", *["--continue"] * resume, "-p", prompt],
@@ -49,7 +64,10 @@ def command(client, prompt, *, resume=False):
     }[client]
 
 
-def search_path():
+def search_path(client=None):
+    if client in FURTHER_CLIENTS:
+        root = Path(os.environ["AGENTS"]).parent
+        return f"{root}/omp/node_modules/.bin:{root}/runtime/bin:/usr/bin:/bin"
     ripgrep = next(Path(os.environ["AGENTS"], "@openai").rglob("rg"))  # OpenCode would download one
     return f"{Path(shutil.which('node')).parent}:/usr/bin:/bin:{ripgrep.parent}"
 
@@ -57,9 +75,11 @@ def search_path():
 def run_agent(client, url, home, prompt="Say hello.", *, resume=False, model="m", seconds=180, project="project"):
     project = home / project
     project.mkdir(parents=True, exist_ok=True)
-    environment = write_client_configs(home, url, model) | {"PATH": search_path()}
+    environment = write_client_configs(home, url, model) | {"PATH": search_path(client), "TERM": "xterm"}
+    personal = home / ".config/mini-swe-agent/personal.yaml"
+    layers = ["-c", "mini.yaml", "-c", personal] if personal.exists() else []
     return subprocess.run(
-        command(client, prompt, resume=resume),
+        [*command(client, prompt, resume=resume, model=model), *layers],
         env=environment,
         cwd=project,
         stdin=subprocess.DEVNULL,

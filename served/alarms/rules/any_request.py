@@ -63,7 +63,8 @@ def sampler_override(seen: Observation, config: AlarmConfig) -> Finding | None:
 def _prefix_rewrite(seen: Observation, config: AlarmConfig) -> Finding | None:
     if not (miss := seen.request.miss) or miss.cause != "prefix" or miss.lost_tokens < REWRITE_TOKENS:
         return None
-    if seen.parent and _is_own_work(seen.parent.parts, seen.parts):
+    is_usual = seen.client.rewrites_history and miss.part != "system prompt"
+    if is_usual or (seen.parent and _is_own_work(seen.parent.parts, seen.parts)):
         return None
     text = f"the client rewrote its prefix mid-run, and {miss.lost_tokens:,} tokens were computed again"
     where = f"The first change is in {miss.part}, near token {miss.at_token:,}."

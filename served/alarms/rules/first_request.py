@@ -6,7 +6,6 @@ from served.alarms.observation import Observation
 from served.alarms.references import shared_reference
 from served.alarms.rules.rule import of_first_request
 from served.config.schema import AlarmConfig
-from served.prompt.clients import client_named
 from served.prompt.diff import Items, changes_between, items_of
 from served.prompt.parts import digest, preamble_tokens
 
@@ -31,7 +30,7 @@ def _room(seen: Observation, config: AlarmConfig) -> Finding | None:
         return None
     preamble, reserve = (
         preamble_tokens(seen.parts),
-        client_named(seen.request.client).output_reserve(seen.arrival.output_limit, context),
+        seen.client.output_reserve(seen.arrival.output_limit, context),
     )
     if (room := context - preamble - reserve) >= config.min_room * context:
         return None

@@ -6,7 +6,7 @@ from served.alarms import drift
 from served.alarms.explain import change_lines, jump_text
 from served.alarms.lifecycle import Finding, Judgement, Match
 from served.alarms.observation import Observation
-from served.alarms.references import pinned_items, pinned_tokens, project_reference, shared_reference
+from served.alarms.references import pinned_items, pinned_tokens, project_reference, shared_reference, unnamed_limit
 from served.alarms.rules.rule import Rule
 from served.config.schema import AlarmConfig
 from served.ledger.references import SHARED, Reference, Scope, Step
@@ -15,7 +15,11 @@ from served.prompt.parts import preamble_tokens
 
 
 def _shared(seen: Observation, config: AlarmConfig) -> Judgement | None:
-    return _judge(seen, shared_reference(seen), config.jump_tokens) if seen.opens and seen.has_final_counts else None
+    return (
+        _judge(seen, shared_reference(seen), unnamed_limit(seen, config))
+        if seen.opens and seen.has_final_counts
+        else None
+    )
 
 
 def _project(seen: Observation, config: AlarmConfig) -> Judgement | None:
@@ -24,8 +28,8 @@ def _project(seen: Observation, config: AlarmConfig) -> Judgement | None:
 
 def _judge(seen: Observation, reference: Reference, limit: int) -> Judgement:
     scope = reference.scope
-    pinned, now = pinned_items(seen, reference), drift.held(seen.parts, scope)
-    since_last = changes_between(drift.held(seen.other(reference.latest).parts, scope), now)
+    pinned, now = pinned_items(seen, reference), seen.held(scope)
+    since_last = changes_between(seen.other(reference.latest).held(scope), now)
     step = Step(seen.id, reference.latest, "\n".join(change_lines(since_last))) if since_last else None
     compared, finding = seen.other(reference.request), None
     if drift.is_jump(pinned, now, limit, seen.texts_with(compared)):
@@ -39,7 +43,7 @@ def _match(seen: Observation, reference: Reference, pinned: Items, now: Items, l
     """The first alarm that it is the same as. Any later step has then been undone."""
     includes: tuple[int, ...] = ()
     for alarm in seen.firing("jump", seen.series, reference.scope):
-        then = drift.held(seen.other(alarm.request).parts, reference.scope)
+        then = seen.other(alarm.request).held(reference.scope)
         text_of = seen.texts_with(seen.other(reference.request), seen.other(alarm.request))
         if not drift.is_jump(then, now, limit, text_of):
             return Match(alarm.id, includes)
@@ -50,7 +54,7 @@ def _match(seen: Observation, reference: Reference, pinned: Items, now: Items, l
 def _finding(seen: Observation, reference: Reference, pinned: Items, now: Items, limit: int) -> Finding:
     # The reference run may have had other project files, which are not this alarm's business.
     rest = Scope("files") if reference.scope == SHARED else SHARED
-    old, new = (drift.size(drift.held(side.parts, rest)) for side in (seen.other(reference.request), seen))
+    old, new = (drift.size(side.held(rest)) for side in (seen.other(reference.request), seen))
     was, tokens = pinned_tokens(seen, reference) + new - old, preamble_tokens(seen.parts)
     changes, compared = changes_between(pinned, now), seen.other(reference.sibling or reference.request)
     lines, changed = change_lines(changes), drift.tokens_changed(pinned, now, seen.texts_with(compared))

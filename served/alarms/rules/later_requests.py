@@ -7,6 +7,7 @@ from served.alarms import drift
 from served.alarms.explain import change_lines
 from served.alarms.lifecycle import Finding
 from served.alarms.observation import Observation
+from served.alarms.references import unnamed_limit
 from served.alarms.rules.first_request import outside_finding
 from served.alarms.rules.rule import of_any_request
 from served.config.schema import AlarmConfig
@@ -57,7 +58,7 @@ def _jump(seen: Observation, config: AlarmConfig) -> Finding | None:
         if tokens and not _is_own_skill(seen, item):
             grown[key], added_tokens = item, added_tokens + tokens
     old = {key: before[key] for key in grown if key in before}
-    if added_tokens < config.jump_tokens and not drift.names_differ(old, grown):
+    if added_tokens < unnamed_limit(seen, config) and not drift.names_differ(old, grown):
         return None
     changes = changes_between(old, grown)
     text = f"{added_tokens:,} tokens of the preamble changed during a run"

@@ -15,6 +15,7 @@ class Rule(NamedTuple):
     name: str
     judge: Callable[[Observation, AlarmConfig], Judgement | None]  # None where the request tells it nothing
     keeps_reference: bool = False  # which goes on while the rule is off
+    learns: bool = False  # it may leave a request undecided, and is given it again when it knows more
     of_whole_run: bool = False  # it judges the run so far, so a later request can take its finding back
 
 

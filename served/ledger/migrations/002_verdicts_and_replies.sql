@@ -40,6 +40,14 @@ ALTER TABLE sightings ADD COLUMN relies INTEGER NOT NULL DEFAULT 0;
 INSERT INTO refs (client, profile, model, scope, request, latest)
 SELECT client, profile, model, 'settings', latest, latest FROM refs WHERE scope = '';
 
+-- For a client whose task is learned: the runs that teach it, and those that wait for it.
+ALTER TABLE refs ADD COLUMN learning TEXT NOT NULL DEFAULT '{}';
+CREATE TABLE undecided (request INTEGER PRIMARY KEY, client TEXT NOT NULL, profile TEXT NOT NULL, model TEXT NOT NULL);
+CREATE INDEX undecided_by_series ON undecided (client, profile, model);
+INSERT INTO refs (client, profile, model, scope, request, latest)
+SELECT client, profile, model, 'scaffold', request, request FROM refs
+WHERE scope = '' AND client NOT IN ('claude-code', 'opencode', 'codex', 'pi');
+
 -- What a notification about a decision says.
 ALTER TABLE outbox ADD COLUMN note TEXT;
 

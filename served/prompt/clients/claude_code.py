@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from served.prompt.client import Client, Headers, Identity, Purpose, last_said, user_opens_with
+from served.prompt.client import Headers, Identity, KnownClient, Purpose, last_said, user_opens_with
 from served.prompt.sections import Section, attached_files, carve, mark, refine
 from served.wire.conversation import Conversation
 
@@ -33,8 +33,10 @@ _LOADED_SKILL = re.compile(r"Base directory for this skill: (/.{0,1000}/\.claude
 _PARAGRAPH_ENDS = [mark(r"(?<=\n\n)(?=\S)", "reminder", "reminder")]
 
 
-class ClaudeCode(Client):
+class ClaudeCode(KnownClient):
     name = "claude-code"
+    home_files = ("~/.claude/CLAUDE.md", "~/.claude/rules/probe.md", "~/.claude/skills")
+    session_names_run = False
     user_agent = "claude-cli/"
     reminds_as_system = True
     headers = ("x-claude-code-session-id", "x-claude-code-agent-id")

@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from served.prompt.client import Client, Headers, Identity, Purpose, user_opens_with
+from served.prompt.client import Headers, Identity, KnownClient, Purpose, user_opens_with
 from served.prompt.sections import Section, carve, mark
 from served.wire.conversation import Conversation
 from served.wire.sse import json_object
@@ -18,8 +18,10 @@ _PROJECT_DOC = "--- project-doc ---"
 _USER_FILE = "~/.codex/AGENTS.md"  # Codex does not say where it read this, and this is the default
 
 
-class Codex(Client):
+class Codex(KnownClient):
     name = "codex"
+    home_files = ("~/.codex/AGENTS.md", "~/.codex/skills")
+    session_names_run = False
     user_agent = "codex"
     headers = ("session-id", "thread-id", "x-codex-parent-thread-id", "x-codex-turn-metadata")
     directory_pattern = re.compile(r"^  <cwd>(.+)</cwd>$", re.MULTILINE)

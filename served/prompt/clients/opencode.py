@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from served.prompt.client import Client, Headers, Identity, Purpose
+from served.prompt.client import Headers, Identity, KnownClient, Purpose
 from served.prompt.sections import XML_SKILL, Section, attached_files, carve, mark, refine
 from served.wire.conversation import Conversation
 
@@ -31,8 +31,10 @@ _OWN_TOOLS = {
 _WORKSPACE = re.compile(r"^  Workspace root folder: (/.+)$", re.MULTILINE)
 
 
-class OpenCode(Client):
+class OpenCode(KnownClient):
     name = "opencode"
+    home_files = ("~/.config/opencode/AGENTS.md", "~/.config/opencode/skills")
+    session_names_run = False
     user_agent = "opencode/"
     headers = ("x-session-id", "x-parent-session-id")
     directory_pattern = re.compile(r"^  Working directory: (.+)$", re.MULTILINE)

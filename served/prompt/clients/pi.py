@@ -2,7 +2,9 @@
 
 import re
 
-from served.prompt.client import Client, Headers, Identity, Purpose, last_said, user_opens_with
+from msgspec.structs import replace
+
+from served.prompt.client import Headers, Identity, KnownClient, Purpose, last_said, user_opens_with
 from served.prompt.sections import XML_SKILL, Section, carve, mark, refine
 from served.wire.conversation import Conversation
 
@@ -16,8 +18,9 @@ _SKILLS = [XML_SKILL, mark(r"^</available_skills>", "base", "skill list")]
 _SUMMARISER = "You are a context summarization assistant"
 
 
-class Pi(Client):
+class Pi(KnownClient):
     name = "pi"
+    home_files = ("~/.pi/agent/AGENTS.md", "~/.pi/agent/skills")
     directory_pattern = re.compile(r"^Current working directory: (.+)\Z", re.MULTILINE)
 
     def recognises(self, headers: Headers, conversation: Conversation) -> bool:
@@ -29,7 +32,7 @@ class Pi(Client):
         purpose: Purpose = "compaction" if conversation.head_text.startswith(_SUMMARISER) else "main"
         summarised = user_opens_with(conversation, "The conversation history before this point was compacted")
         continues = conversation.has_history or summarised
-        return Identity(self.name, purpose=purpose, continues=continues, directory=self.directory(conversation))
+        return replace(super().identify(headers, conversation), purpose=purpose, continues=continues)
 
     def split(self, role: str, text: str) -> list[Section] | None:
         if role != "system":
