@@ -4,15 +4,17 @@ import re
 import subprocess
 import sys
 import tarfile
+import tempfile
+import zipfile
 from importlib import metadata
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from served.engine import starter
+from served.engine import starter, toolkit
 from tests.support.agents import engine_source
 
-kit = Path(sys.argv[1])
+kit, python = Path(sys.argv[1]), sys.argv[2]
 kit.mkdir(parents=True, exist_ok=True)
 names = [re.match(r"[\w-]+", requirement)[0] for requirement in metadata.requires("served")]
 pinned = [
@@ -20,9 +22,15 @@ pinned = [
 ]
 for_building = ["diskcache", "scikit-build-core", "ninja", "hatchling", "editables"]
 pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", kit / "wheels"]
-subprocess.run([*pip, *pinned, *for_building], check=True)
+subprocess.run([*pip, "--python-version", python, *pinned, *for_building], check=True)
 
-with tarfile.open(engine_source()) as whole, tarfile.open(kit / "llama_cpp_python.tar.gz", "w:gz") as trimmed:
+with tempfile.TemporaryDirectory() as scratch:  # the engine includes nvml.h, which a minimal toolkit lacks
+    subprocess.run([*pip[:-1], scratch, next(name for name in toolkit.WHEELS if "nvml" in name)], check=True)
+    (kit / "include").mkdir(exist_ok=True)
+    with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+        (kit / "include/nvml.h").write_bytes(wheel.read("nvidia/cu13/include/nvml.h"))
+
+with tarfile.open(engine_source()) as whole, tarfile.open(kit / "llama_cpp_python.tar.xz", "w:xz") as trimmed:
     for member in whole:
         if not re.search(r"/\.git(/|$)|/llama\.cpp/(models|docs|media|tests|benches|examples)(/|$)", member.name):
             trimmed.addfile(member, whole.extractfile(member) if member.isfile() else None)

@@ -39,6 +39,8 @@ class Condition(Struct, kw_only=True, frozen=True):
     device: str | None = None
     gpus: tuple[str, ...] = ()
     gpu_layers: int | None = None  # set where the config allows a partial offload
+    buffers: dict[str, float] | None = None  # the MiB of weights on each device
+    env: dict[str, str] | None = None
     driver: str | None = None
     context: int | None = None
     slots: int | None = None

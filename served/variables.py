@@ -27,6 +27,7 @@ DESCRIPTIVE_FIELDS = (
     "template_alternates",
     "effort_levels",
     "modalities",
+    "buffers",
     "sampler_sources",
     "mtp_note",
 )

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import models
+from tests.support.cards import pretend_two_cards
 from tests.support.daemon import Daemon, scripted_engine
 from tests.support.traffic import Traffic
 
@@ -59,6 +60,11 @@ def scripted(serve, tmp_path):
         return serve(tables, engine=scripted_engine(tmp_path), **settings)
 
     return start
+
+
+@pytest.fixture
+def two_cards(monkeypatch):
+    pretend_two_cards(monkeypatch)
 
 
 def write_script(directory, script):

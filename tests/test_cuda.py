@@ -1,7 +1,7 @@
 """The decisions about CUDA, with NVML replaced by a table of made-up cards. tests/test_gpu.py needs a real one."""
 
 import asyncio
-import sys
+import subprocess
 import threading
 import tomllib
 from pathlib import Path
@@ -9,46 +9,22 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
+from click.testing import CliRunner
 
+from served import logs
+from served.cli import cli
 from served.config.schema import EngineConfig, ModelConfig
-from served.engine import build, gpu
+from served.engine import build, gpu, toolkit
 from served.engine.files import FileCache
 from served.engine.launcher import Launcher
 from served.errors import ServedError
 from served.monitor.gpu_metrics import gpu_metrics
 from tests.conftest import hosted, journal, write_script
 from tests.support import models
+from tests.support.cards import raising
 from tests.support.daemon import Daemon, scripted_engine
 
-
-def raising(error):
-    def call(*_):
-        raise error
-
-    return call
-
-
-@pytest.fixture
-def two_cards(monkeypatch, tmp_path):
-    answers = {
-        "SystemGetDriverVersion": lambda: "999.1",
-        "DeviceGetCount": lambda: 2,
-        "DeviceGetHandleByIndex": lambda index: index,
-        "DeviceGetUUID": lambda card: f"GPU-{card}abc",
-        "DeviceGetName": lambda card: f"Card {card}",
-        "DeviceGetCudaComputeCapability": lambda card: (8, 6 + 3 * card),
-        "DeviceGetMemoryInfo": lambda card: SimpleNamespace(used=5 << 30, total=24 << 30),
-        "DeviceGetUtilizationRates": lambda card: SimpleNamespace(gpu=40),
-        "DeviceGetPowerUsage": lambda card: 250500,
-        "DeviceGetTotalEnergyConsumption": raising(pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)),
-        "DeviceGetTemperature": lambda card, sensor: 61,
-        "DeviceGetCurrentClocksThrottleReasons": lambda card: pynvml.nvmlClocksThrottleReasonSwPowerCap,
-        "DeviceGetComputeRunningProcesses": lambda card: [SimpleNamespace(pid=77, usedGpuMemory=1000 + card)],
-    }
-    for name, answer in answers.items():
-        monkeypatch.setattr(pynvml, f"nvml{name}", answer)
-    monkeypatch.setattr(gpu, "_start_nvml", lambda: None)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+FULL = "load_tensors:   CPU_Mapped model buffer size =     6.00 MiB\nload_tensors: CUDA0 model buffer size = 7.50 MiB\n"
 
 
 def launch(tmp_path, script, **keys):
@@ -64,20 +40,30 @@ def launch(tmp_path, script, **keys):
 
 
 def test_with_gpus_every_layer_goes_to_them_and_the_condition_names_them(two_cards, tmp_path):
-    condition = launch(tmp_path, {"load_log": "load_tensors: offloaded 6/6 layers to GPU"}, gpus=(1, 0))
+    condition = launch(tmp_path, {"load_log": FULL}, gpus=(1, 0), env={"GGML_CUDA_P2P": "1"})
     assert (condition.device, condition.gpus, condition.driver) == ("cuda", ("Card 1", "Card 0"), "999.1")
     (start,) = journal(SimpleNamespace(directory=tmp_path), "start")
-    assert "--device CUDA0,CUDA1 --gpu-layers all --fit off" in " ".join(start["arguments"])
+    assert "--gpu-layers 999 --slots --device CUDA0,CUDA1 --fit off" in " ".join(start["arguments"])
+    assert (condition.buffers, condition.env) == ({"CPU": 6, "CUDA0": 7.5}, {"GGML_CUDA_P2P": "1"})
+    assert start["environment"]["GGML_CUDA_P2P"] == "1"
+    assert 512 in [entry["tokens"] for entry in journal(SimpleNamespace(directory=tmp_path), "completion")]
     assert start["environment"]["CUDA_VISIBLE_DEVICES"] == "GPU-1abc,GPU-0abc"
 
 
-def test_a_partial_offload_fails_unless_the_config_asks_for_it(two_cards, tmp_path):
-    partial = {"load_log": "load_tensors: offloaded 4/6 layers to GPU"}
-    with pytest.raises(ServedError, match="only 4 of 6 layers"):
-        launch(tmp_path, partial)
-    with pytest.raises(ServedError, match="did not report any layers"):
-        launch(tmp_path, {})
-    assert launch(tmp_path, partial, gpu_layers=4).gpu_layers == 4
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ({"load_log": "load_tensors: offloaded 6/6 layers to GPU"}, "did not report any weights on the GPU"),
+        ({"load_log": FULL.replace("7.50", "5.00")}, "only 5 of the weights' 8 MiB"),
+        ({"load_log": f"{FULL}ggml_cuda_fattn: no FlashAttention vector kernel compiled"}, "no CUDA kernel"),
+        ({"load_error": "CUDA error: the resource allocation failed"}, "out of memory. Lower context"),
+        ({"load_error": "CUDA error: CUBLAS_STATUS_ALLOC_FAILED"}, "out of memory. Lower context"),
+        ({"load_error": "ggml_cuda_init: failed to initialize CUDA: too old"}, r"no NVIDIA driver .* \(too old\)"),
+    ],
+)
+def test_a_load_that_is_not_wholly_and_quickly_on_the_gpu_fails_with_its_cause(two_cards, tmp_path, script, cause):
+    with pytest.raises(ServedError, match=cause):
+        launch(tmp_path, script)
 
 
 def test_the_real_cpu_engine_refuses_the_cuda_flags(two_cards, tmp_path):
@@ -97,16 +83,92 @@ def test_a_gpu_needs_an_engine_built_for_it(two_cards, monkeypatch, tmp_path):
     (tmp_path / "environment" / build.SERVER).touch()
     gpus = gpu.choose_gpus(ModelConfig("m"))
     assert (bool(build.find_engine([])), build.find_engine(gpus)) == (True, None)
-    assert build.build_dir(gpus).name == f"{build.pinned_version()}-cuda-sm86-sm89"
-    assert "--config-settings=cmake.define.GGML_CUDA=ON" in build.pip_command(gpus, tmp_path, None)
+    (server := build.build_dir(["86", "89"]) / build.SERVER).parent.mkdir(parents=True)
+    server.touch()
+    assert [build.find_engine(gpus), build.find_engine(gpus[1:])] == [server, server]
+
+
+@pytest.mark.parametrize(
+    ("table", "architectures"), [("gpus = [1]", ["89"]), ('device = "cpu"', []), ("", ["89"]), ("gpus = [0]", ["35"])]
+)
+def test_the_build_is_for_the_cards_that_the_config_uses(two_cards, monkeypatch, tmp_path, table, architectures):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCudaComputeCapability", [(3, 5), (8, 9)].__getitem__)
+    monkeypatch.setattr(logs, "start", lambda: None)
+    monkeypatch.setattr(build, "build_engine", lambda names, *_: names)
+    (config := tmp_path / "served.toml").write_text(f'[models.m]\npath = "m.gguf"\n{table}')
+    assert CliRunner().invoke(
+        cli, ["engine", "build", "-c", str(config)], catch_exceptions=False
+    ).output.strip() == str(architectures)
+
+
+def test_what_a_toolkit_lacks_is_named_before_the_compile(monkeypatch, tmp_path):
+    (nvcc := tmp_path / "bin/nvcc").parent.mkdir()
+    nvcc.write_text(
+        "#!/bin/sh\ncase $1 in\n--list-gpu-arch) echo compute_75 compute_89;;\n--version) echo release 13.0;;\n"
+        "*) echo 'probe.cu:3:10: fatal error: nvml.h: No such file or directory'; exit 1;;\nesac\n"
+    )
+    nvcc.chmod(0o755)
+    monkeypatch.setenv("CACHE_DIRECTORY", str(tmp_path))
+    monkeypatch.delenv("CUDACXX", raising=False)
+    assert toolkit.why_not_wheels(["89"], "580.65", offline=False) is None
+    assert "older than 580" in toolkit.why_not_wheels(["89"], "550.1", offline=False)
+    monkeypatch.setenv("CUDACXX", str(nvcc))
+    assert toolkit.system_toolkit("").cmake_defines()["CUDAToolkit_ROOT"] == str(tmp_path)
+    for names, driver, cause in (("61", None, "sm_61"), ("89", "550.1", "550.1 cannot run"), ("89", None, "no nvml.h")):
+        with pytest.raises(ServedError, match=cause):
+            build.build_engine([names], driver, threading.Event())
+    monkeypatch.setattr(build.shutil, "disk_usage", lambda _: SimpleNamespace(free=1e9))
+    with pytest.raises(ServedError, match=r"1\.0 GB are free"):
+        build.build_engine(["89"], None, threading.Event())
+    monkeypatch.setattr(build, "available_memory_bytes", lambda: 3 << 30)
+    assert build.job_count() == 1
+
+
+def test_numbers_in_cuda_visible_devices_mean_cudas_order_and_a_jetson_is_named_by_number(two_cards, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(gpu, "_visible_to_cuda", lambda: ["GPU-1abc"])
+    assert [card.index for card in gpu.choose_gpus(ModelConfig("m"))] == [1]
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetUUID", lambda card: f"{card}abcdef")
+    assert [card.cuda_name for card in gpu.choose_gpus(ModelConfig("m"))] == ["0"]
+
+
+def test_the_doctor_estimates_the_fit_and_allows_what_the_config_puts_on_the_cpu(two_cards, monkeypatch, tmp_path):
+    def verdict(table):
+        path = models.model("attention")  # 4 layers of 128 numbers for each token
+        (config := tmp_path / "served.toml").write_text(f'[models.m]\npath = "{path}"\ngpus = [0]\n{table}')
+        return CliRunner().invoke(cli, ["doctor", "-c", str(config)]).output.splitlines()[-1]
+
+    large = "context = 262144\nslots = 128\n"
+    assert verdict(large).startswith(
+        "FAIL  model m: its weights and context need at least 34.4 GB, and the GPU has 25.8"
+    )
+    assert "up to 18.3 of the GPU's 25.8 GB" in verdict(large + 'kv_type = "q8_0"')
+    assert verdict(large + 'engine_args = ["--n-cpu-moe", "2"]').startswith("ok")
+    assert "has no CUDA kernel" in verdict('kv_type = "iq4_nl"')
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", raising(pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)))
+    assert verdict("").startswith("ok")
+
+
+def test_the_doctor_names_what_another_engine_lacks(tmp_path):
+    (binary := tmp_path / "engine").write_text("#!/bin/sh\necho --model --alias --host --ctx-size --gpu-layers\n")
+    binary.chmod(0o755)
+    daemon = Daemon(tmp_path, {"m": hosted()}, engine={"binary": binary})
+    assert "has no --parallel, --slots, which served needs" in daemon.cli("doctor", expect=1)
 
 
 def test_a_build_that_fails_names_its_log_and_leaves_no_engine(monkeypatch, tmp_path):
     monkeypatch.setenv("CACHE_DIRECTORY", str(tmp_path))
-    monkeypatch.setattr(build, "pip_command", lambda *_: [sys.executable, "-c", "exit('CMake Error: no cuBLAS')"])
-    with pytest.raises(ServedError, match=r"no cuBLAS See .*-cpu\.log"):
-        build.build_engine([], threading.Event())
+    with pytest.raises(ServedError, match=r"absent.* See .*-cpu\.log"):
+        build.build_engine([], None, threading.Event(), tmp_path / "absent.tar.gz")
     assert [file.suffix for file in (tmp_path / "engines").iterdir()] == [".log"]
+
+
+def test_a_failure_quotes_the_compilers_error_and_not_what_cmake_did_without():
+    said = subprocess.run(["c++", "-x", "c++", "-E", "-"], input="#include <nvml2.h>", capture_output=True, text=True)
+    output = f"-- Could NOT find NCCL (missing: NCCL_LIBRARY)\n[3/9] Building error.o\n{said.stderr}error: it failed\n"
+    assert "nvml2.h" in build.cause_of_failure(output)
+    assert "NCCL" not in build.cause_of_failure(output)
 
 
 def test_uv_and_the_build_command_compile_with_the_same_flags():

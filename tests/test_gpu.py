@@ -34,12 +34,17 @@ def test_auto_means_cuda_with_every_layer_and_mtp_drafts_there(serve):
     )
     assert condition["gpu_layers"] is None
     assert record["draft_accepted"] > 0
-    assert daemon.metric("served_gpu_memory_used_bytes") > 0
+    assert sum(mib for device, mib in condition["buffers"].items() if device.startswith("CUDA")) > 20
+    assert daemon.metric("served_gpu_memory_used_bytes") != 0  # absent where the GPU shares the system's memory
     assert daemon.metric("served_collector_success", collector="gpu") == 1
     assert all(result["ok"] for result in daemon.json("doctor"))
 
 
 def test_running_out_of_gpu_memory_says_what_to_lower(serve):
+    try:
+        pynvml.nvmlDeviceGetMemoryInfo(all_gpus()[0].handle)
+    except pynvml.NVMLError:
+        pytest.skip("this GPU shares the system's memory, which the test would exhaust")
     daemon = serve(
         {"m": hosted(models.model("attention", width=1024, layers=16), device="cuda", context=262144, slots=64)}
     )

@@ -1,11 +1,15 @@
 """Snapshots on the real engine. One may save time, and may never change an answer."""
 
+import asyncio
 import shutil
 import signal
 from types import SimpleNamespace
 
 import pytest
 
+from served.config.schema import EngineConfig, ModelConfig
+from served.engine.files import FileCache
+from served.engine.launcher import Launcher
 from served.warm import snapshots
 from served.warm.prompt_key import CachedPrefix
 from tests.conftest import hosted
@@ -37,7 +41,9 @@ def slot_files(daemon):
     return sorted((daemon.state / "snapshots").glob("*.slot"))
 
 
-@pytest.mark.parametrize(("kind", "mtp"), [("attention", "off"), ("hybrid", "off"), ("hybrid", "on")])
+@pytest.mark.parametrize(
+    ("kind", "mtp"), [("attention", "off"), ("hybrid", "off"), ("hybrid", "on"), ("window", "off"), ("experts", "off")]
+)
 def test_greedy_output_after_a_restore_equals_a_cold_runs(serve, kind, mtp):
     daemon, live = serve({"m": hosted(attentive(kind), mtp=mtp)}), in_directory("a")
     _, first = ask(daemon, live)
@@ -172,3 +178,17 @@ def test_a_second_task_in_one_directory_resumes_where_the_stock_engine_would_eve
     warm, stock = cached("warm"), cached("stock")
     assert stock[1] > 1000
     assert [(step, a, b) for step, (a, b) in enumerate(zip(warm, stock, strict=True)) if a < b] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "expected"),
+    [("attention", (), False), ("headless", (), True), ("window", (), True), ("window", ("--swa-full",), False)],
+)
+def test_the_engine_says_whether_it_resumes_only_from_checkpoints(tmp_path, kind, arguments, expected):
+    async def load():
+        model = ModelConfig("m", path=str(models.model(kind)), device="cpu", context=1024, engine_args=arguments)
+        engine = await Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path).launch(model, EngineConfig())
+        await engine.process.stop()
+        return engine.checkpointed, engine.process.log.window
+
+    assert asyncio.run(load()) == (expected, 128 if kind == "window" else 0)

@@ -1,5 +1,6 @@
 """The commands about the machine: its models, its engine, its health and its tuning."""
 
+import re
 import shutil
 import sys
 import threading
@@ -67,29 +68,59 @@ def engine() -> None:
     """Manage the engine."""
 
 
+def _architectures(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    names = {re.sub(r"^sm_?|\.", "", name) for text in given for name in text.split(",")}
+    if not all(re.fullmatch(r"[1-9][0-9]{1,2}", name) for name in names):
+        raise click.BadParameter("give a compute capability, such as 89, 8.9 or sm_89.")
+    return sorted(names, key=int)
+
+
 @engine.command()
 @click.option(
-    "--device", type=click.Choice(["auto", "cuda", "cpu"]), default="auto", help="Default: CUDA if there is a GPU."
+    "--device",
+    type=click.Choice(["auto", "cuda", "cpu"]),
+    default="auto",
+    help="Default: what the config's models use.",
+)
+@click.option(
+    "--architecture",
+    "architectures",
+    multiple=True,
+    callback=_architectures,
+    metavar="SM",
+    help="Compile for this compute capability, such as 89, with no card present. Can be repeated.",
 )
 @click.option(
     "--source",
     type=click.Path(exists=True, path_type=Path),
     help="llama-cpp-python's source, for a box with no network.",
 )
-@click.option("--if-needed", is_flag=True, help="Do nothing if the environment's own engine fits.")
-@ignoring_config
-def build(device: str, source: Path | None, if_needed: bool) -> None:
-    """Compile llama-server for this box, and print its path."""
-    import msgspec
-
+@click.option("--if-needed", is_flag=True, help="Do nothing if an engine that fits is there already.")
+@with_place
+def build(device: str, architectures: list[str], source: Path | None, if_needed: bool, place: Place) -> None:
+    """Compile llama-server for the GPUs that the config uses, and print its path."""
     from served import logs
     from served.config.schema import ModelConfig
-    from served.engine.build import build_engine, find_engine
+    from served.engine.build import architectures_of, build_engine, find_engine
     from served.engine.gpu import choose_gpus
 
     logs.start()
-    gpus = choose_gpus(msgspec.convert({"name": "", "device": device}, ModelConfig))
-    say(str((if_needed and find_engine(gpus)) or build_engine(gpus, threading.Event(), source)))
+    if architectures:
+        if device == "cpu":
+            raise click.UsageError("--architecture is for CUDA, and --device says cpu.")
+        return say(str(build_engine(architectures, None, threading.Event(), source)))
+    config = place.config()
+    if if_needed and config.engine.binary:
+        return say(config.engine.binary)
+    hosted = [model for model in config.models.values() if not model.upstream]
+    if device == "cuda":
+        hosted = [model for model in hosted if choose_gpus(model)] or [ModelConfig("", device="cuda")]
+    elif device == "cpu" or (config.models and not hosted):
+        hosted = [ModelConfig("", device="cpu")]
+    gpus = [gpu for model in hosted or [ModelConfig("")] for gpu in choose_gpus(model)]
+    found = find_engine(gpus) if if_needed else None
+    driver = gpus[0].driver if gpus else None
+    return say(str(found or build_engine(architectures_of(gpus), driver, threading.Event(), source)))
 
 
 @click.command()

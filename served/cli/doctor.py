@@ -1,6 +1,7 @@
 """What `served doctor` looks at."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
@@ -12,12 +13,16 @@ from served import state
 from served.cli.options import Place
 from served.config.load import find_config
 from served.config.schema import Config, ModelConfig
-from served.engine.arguments import environment
-from served.engine.build import find_engine, missing_tools
+from served.engine.abilities import abilities_of
+from served.engine.arguments import environment, model_arguments
+from served.engine.build import find_engine
 from served.engine.files import FileCache
 from served.engine.gpu import choose_gpus, memory_bytes
-from served.engine.launcher import SYSTEM_ENGINE_CONFIG
-from served.engine.weights import find_weights
+from served.engine.header import MTP
+from served.engine.launcher import SYSTEM_ENGINE_CONFIG, check_kv_type
+from served.engine.log import missing_driver
+from served.engine.memory import may_use_cpu, needs_of
+from served.engine.weights import find_weights, local_path
 from served.errors import ServedError
 from served.gateway.server import bind
 from served.gateway.upstream import upstream_key
@@ -58,7 +63,7 @@ def checkup(place: Place) -> Iterator[Result]:
         if device.ok:
             yield _try("engine", partial(_engine, config, model))
     for model in config.models.values():
-        yield _try(f"model {model.name}", partial(_model, model, FileCache(config.state_path)))
+        yield _try(f"model {model.name}", partial(_model, config, model, FileCache(config.state_path)))
 
 
 def _state(state_dir: Path) -> str:
@@ -106,27 +111,43 @@ def _device(model: ModelConfig) -> str:
 def _engine(config: Config, model: ModelConfig) -> str:
     gpus = choose_gpus(model)
     if not (binary := config.engine.binary or find_engine(gpus)):
-        raise ServedError(
-            f"none is built for {'CUDA' if gpus else 'the CPU'}; {missing_tools(gpus) or 'run `served engine build`.'}"
-        )
+        raise ServedError(f"none is built for {'CUDA' if gpus else 'the CPU'}. Run `served engine build`.")
+    variables = environment(gpus, "/", model.env)
+    if not abilities_of(str(binary), variables).has("--list-devices") or not gpus:
+        return str(binary)
     listed = subprocess.run(
-        [binary, "--list-devices"], env=environment(gpus, "/"), capture_output=True, timeout=60, check=False
+        [binary, "--list-devices"], env=variables, capture_output=True, errors="replace", timeout=60, check=False
     )
-    if listed.returncode or (gpus and b"CUDA0" not in listed.stdout):
-        said = " ".join(listed.stderr.decode(errors="replace").split())[-300:]
-        problem = "does not run" if listed.returncode else "sees no CUDA device"
-        raise ServedError(f"{binary} {problem}. Remove it, and run `served engine build`. {said}")
+    if "CUDA0" not in listed.stdout:
+        said = " ".join(listed.stderr.split())[-300:]
+        raise ServedError(missing_driver(listed.stderr) or f"{binary} sees no CUDA device. {said}")
     return str(binary)
 
 
-def _model(model: ModelConfig, files: FileCache) -> str:
-    if not model.path:
+def _model(config: Config, model: ModelConfig, files: FileCache) -> str:
+    if not local_path(model, files):
         upstream_key(model)
         return f"served by {model.upstream}" if model.upstream else f"{model.hf}, which is fetched when first needed"
-    weights = find_weights(model, files)
+    weights, gpus = find_weights(model, files), choose_gpus(model)
     size, trained = sum(os.path.getsize(path) for _, path in weights.files), weights.header.training_context
     if trained and weights.context > trained and not model.engine_args:
         raise ServedError(f"context = {weights.context} is over the training length. Set context = {trained} or less.")
-    if (gpus := choose_gpus(model)) and model.gpu_layers is None and size > memory_bytes(gpus):
-        raise ServedError(f"its {size / 1e9:.1f} GB do not fit the GPU. Use smaller weights, more gpus, or gpu_layers.")
-    return f"{size / 1e9:.2f} GB, context {weights.context:,}, {weights.mtp_note or 'has MTP heads'}"
+    check_kv_type(model, gpus)
+    if config.engine.binary:
+        abilities = abilities_of(config.engine.binary, environment(gpus, "/", model.env))
+        if weights.speculation == MTP and model.mtp == "auto" and not abilities.has(MTP):
+            weights = weights.without_drafting("engine.binary has no MTP")
+        model_arguments(model, weights, gpus, abilities)
+        for flag in re.findall(r"(?m)^--[a-z][\w-]*", "\n".join(model.engine_args)):
+            abilities.require(flag.replace("_", "-"), "engine_args")
+    found = f"{size / 1e9:.2f} GB, context {weights.context:,}, {weights.mtp_note or 'has MTP heads'}"
+    if not gpus or may_use_cpu(model):
+        return found
+    needs, memory = needs_of(model, weights, on_gpu=True), memory_bytes(gpus)
+    least, most = (needs.weights + model.slots * each for each in (needs.least_per_slot, needs.most_per_slot))
+    if least > memory:
+        raise ServedError(
+            f"its weights and context need at least {least / 1e9:.1f} GB, and the GPU has {memory / 1e9:.1f}. "
+            'Lower context or slots, set kv_type = "q8_0", or use smaller weights, more gpus or gpu_layers.'
+        )
+    return f"{found}, up to {most / 1e9:.1f} of the GPU's {memory / 1e9:.1f} GB before working memory"

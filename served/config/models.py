@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +89,11 @@ def _model(name: str, table: Json, base: Path) -> ModelConfig:
     if model.device == "cpu" and (model.gpus or model.gpu_layers):
         raise ServedError(f'{prefix}device = "cpu" contradicts gpus and gpu_layers. Remove one of them.')
     _check_flags(model.engine_args, prefix)
+    for variable in model.env:
+        if variable.startswith(("LLAMA_ARG_", "LLAMA_LOG_", "XDG_")) or variable in ("HOME", "CUDA_VISIBLE_DEVICES"):
+            raise ServedError(f"{prefix}env: served controls {variable}. Use `gpus` or `engine_args` in its place.")
+        if re.search(r"(?i)(^|_)(key|token|secret|password)$", variable):
+            raise ServedError(f"{prefix}env.{variable} looks like a secret, which the ledger would keep. Remove it.")
     files = {key: table[key] for key in ("path", "draft", "projector", "tokenizer") if key in table}
     return replace(model, **{key: absolute(path, base) for key, path in files.items()})
 

@@ -31,6 +31,7 @@ Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$", description="tex
 Texts = Annotated[tuple[Text, ...], Meta(description='a list of quoted texts, such as ["a", "b"]')]
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*$", description="a URL that starts with http:// or https://")]
 Flag = Annotated[bool, Meta(description="true or false, without quotes")]
+VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 KvType = Literal["f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
 
 
@@ -38,7 +39,7 @@ class ModelConfig(Struct, frozen=True):
     name: str
     directory: str = "/"  # of the config file, where relative paths in engine_args start
     path: Text | None = None
-    hf: Annotated[str, Meta(pattern=r"^[\w.-]+/[\w.-]+:.+\.gguf$", description='"owner/repo:file.gguf"')] | None = None
+    hf: Annotated[str, Meta(pattern=r"^[\w.-]+/[\w.-]+(:.+)?$", description='"owner/repo:Q4_K_M"')] | None = None
     upstream: Url | None = None
     upstream_model: Text | None = None
     upstream_is_base: Flag = False
@@ -62,6 +63,7 @@ class ModelConfig(Struct, frozen=True):
     idle_unload_seconds: Amount | None = None
     sampler: dict[str, int | float] = {}
     engine_args: Texts = ()
+    env: Annotated[dict[VariableName, Text], Meta(description='names with quoted values, such as { A = "1" }')] = {}
 
 
 class ClientConfig(Struct, frozen=True):

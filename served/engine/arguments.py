@@ -1,34 +1,56 @@
 """The engine's command line and environment. Whatever it would otherwise decide silently is set here."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from served import sampler
 from served.config.schema import ModelConfig
+from served.engine.abilities import Abilities
 from served.engine.gpu import Gpu
 from served.engine.weights import Weights
 
 _ROLE_FLAGS = {"model": "--model", "draft": "--spec-draft-model", "projector": "--mmproj"}
+# An engine that lacks one of these lacks the behaviour too, or what depends on it is checked or recorded as null.
+_OPTIONAL = (
+    ("--fit", "off"),
+    ("--no-kv-unified",),
+    ("--no-context-shift",),
+    ("--no-warmup",),
+    ("--no-ui",),
+    ("--offline",),
+    ("--sse-ping-interval", "-1"),
+    ("--no-log-prefix",),
+    ("--log-colors", "off"),
+    ("--log-verbosity", "4"),  # from which it logs where the weights are, and whether it can rewind
+)
 
 
-def model_arguments(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu]) -> list[str]:
+def model_arguments(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu], abilities: Abilities) -> list[str]:
     devices = ",".join(f"CUDA{n}" for n in range(len(gpus))) or "none"
-    layers = str(model.gpu_layers) if model.gpu_layers is not None else "all" if gpus else "0"
+    layers = str(model.gpu_layers) if model.gpu_layers is not None else "999" if gpus else "0"
     arguments = [
         *("--alias", model.name, "--ctx-size", str(weights.context * model.slots), "--parallel", str(model.slots)),
-        *("--device", devices, "--gpu-layers", layers, "--fit", "off"),
-        *("--cache-type-k", model.kv_type, "--cache-type-v", model.kv_type),
-        *("--no-kv-unified", "--no-context-shift", "--no-warmup", "--no-ui", "--offline", "--slots"),
-        *("--sse-ping-interval", "-1", "--no-log-prefix", "--log-colors", "off"),
-        *("--log-verbosity", "4" if gpus else "3"),  # the count of offloaded layers is logged from 4 on
+        *("--gpu-layers", layers, "--slots"),
     ]
+
+    def optional(*words: str) -> list[str]:
+        return list(words) if abilities.has(words[0]) else []
+
+    for words in (("--device", devices), *_OPTIONAL):
+        arguments += optional(*words)
+    if model.kv_type != "f16":
+        abilities.require("--cache-type-k", "kv_type")
+    arguments += optional("--cache-type-k", model.kv_type, "--cache-type-v", model.kv_type)
     for role, flag in _ROLE_FLAGS.items():
         if path := next((path for its_role, path in weights.files if its_role == role), None):
+            abilities.require(flag, f"its {role} file")
             arguments += [flag, path]
     if weights.speculation:
+        abilities.require(weights.speculation, "its draft model")
         arguments += ["--spec-type", weights.speculation, "--spec-draft-n-max", str(model.draft_tokens)]
         if model.draft:
-            arguments += ["--spec-draft-device", devices, "--spec-draft-ngl", "all" if gpus else "0"]
+            arguments += optional("--spec-draft-device", devices) + optional("--spec-draft-ngl", "999" if gpus else "0")
     if weights.embeds:
         batch = str(min(weights.context, 8192))  # an input has to fit in one batch
         arguments += ["--embeddings", "--batch-size", batch, "--ubatch-size", batch]
@@ -38,12 +60,27 @@ def model_arguments(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu]) -
     return [*arguments, *model.engine_args]
 
 
-def environment(gpus: Sequence[Gpu], home: str) -> dict[str, str]:
+def environment(gpus: Sequence[Gpu], home: str, configured: Mapping[str, str] | None = None) -> dict[str, str]:
     """No LLAMA_ARG_*, no user's config.ini and none of the daemon's secrets."""
     inherited = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     # With the second, /slots has the text of a reply so far, which is the only way to it for one that is not streamed.
-    return inherited | {
-        "HOME": home,
-        "LLAMA_SERVER_SLOTS_DEBUG": "1",
-        "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus),
-    }
+    return (
+        inherited
+        | dict(configured or {})
+        | {
+            "HOME": home,
+            "LLAMA_SERVER_SLOTS_DEBUG": "1",
+            "CUDA_VISIBLE_DEVICES": ",".join(gpu.cuda_name for gpu in gpus),
+        }
+    )
+
+
+def dropped_switches(model: ModelConfig) -> list[str]:
+    """Those in served's own environment that were meant for the engine, and do not reach it."""
+    return sorted(name for name in os.environ if name.startswith(("GGML_", "NCCL_")) and name not in model.env)
+
+
+def batch_tokens(model: ModelConfig) -> int:
+    """How many the engine computes at once."""
+    given = [value for flag, value in itertools.pairwise(model.engine_args) if flag in ("-ub", "--ubatch-size")]
+    return int(given[-1]) if given and given[-1].isdigit() else 512

@@ -8,10 +8,14 @@ from pathlib import Path
 from served import sampler
 from served.config.schema import ModelConfig
 from served.engine.files import FileCache
+from served.engine.log import EngineLog
+from served.engine.memory import may_use_cpu, offloadable_bytes
 from served.engine.process import EngineCallError, Process
 from served.engine.weights import Weights
 from served.errors import ServedError
 from served.records import Json
+
+_OFFLOADED_SHARE = 0.97  # the engine leaves a few small tensors out
 
 
 def check_settings(model: ModelConfig, weights: Weights, props: Json) -> None:
@@ -31,14 +35,31 @@ def check_settings(model: ModelConfig, weights: Weights, props: Json) -> None:
             )
 
 
-def check_offload(model: ModelConfig, process: Process) -> None:
-    if model.gpu_layers is not None:
-        return
-    if not process.log.offloaded:
-        raise ServedError("the engine did not report any layers on the GPU. Remove engine.binary, or use a CUDA build.")
-    for done, total in process.log.offloaded:
-        if done < total:
-            raise ServedError(f"only {done} of {total} layers are on the GPU. To allow that, set gpu_layers = {done}.")
+def check_device(model: ModelConfig, weights: Weights, engine_log: EngineLog) -> None:
+    """For a model on CUDA. The engine's count of offloaded layers only repeats its flag, so its buffers are read."""
+    if engine_log.has_slow_attention:
+        raise ServedError(f'this engine has no CUDA kernel for kv_type = "{model.kv_type}". Use "q8_0" or "f16".')
+    on_gpu, whole = sum(mib for name, mib in engine_log.buffers.items() if name != "CPU"), offloadable_bytes(weights)
+    if not on_gpu and model.gpu_layers != 0:
+        cause = "the engine did not report any weights on the GPU. Remove engine.binary, or use a CUDA build."
+        raise ServedError(engine_log.no_driver or cause)
+    if not may_use_cpu(model) and on_gpu < _OFFLOADED_SHARE * whole / 2**20:
+        raise ServedError(
+            f"only {on_gpu:,.0f} of the weights' {whole / 2**20:,.0f} MiB are on the GPU. "
+            "To allow that, set gpu_layers."
+        )
+
+
+async def run_full_batch(process: Process, tokens: int) -> None:
+    """cuBLAS allocates on first use, so a card that is too full would otherwise fail on the first real prompt."""
+    prompt = [100 + n % 100 for n in range(tokens)]
+    await process.call("/completion", {"prompt": prompt, "n_predict": 1, "id_slot": 0, "cache_prompt": False})
+
+
+def resumes_only_from_checkpoints(model: ModelConfig, weights: Weights, engine_log: EngineLog) -> bool:
+    if engine_log.window is None:  # an engine that does not say
+        return weights.header.is_recurrent or weights.header.has_window
+    return engine_log.cannot_rewind or (engine_log.window > 0 and "--swa-full" not in model.engine_args)
 
 
 async def try_generating(process: Process, slots: int, *, drafting: bool) -> tuple[bool, bool]:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import logging
 import os
+import re
 import stat
 import threading
 import time
@@ -24,6 +25,13 @@ FileStamp = tuple[int, ...]
 
 # A write within one tick of the file system's clock leaves the change time as it was.
 _SETTLE_SECONDS = 2
+SHARD = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
+
+
+def shard_names(name: str) -> list[str]:
+    if not (match := SHARD.search(name)):
+        return [name]
+    return [f"{name[: match.start()]}-{n:05}-of-{match[2]}.gguf" for n in range(1, int(match[2]) + 1)]
 
 
 def file_stamp(path: str) -> FileStamp:
@@ -36,7 +44,7 @@ def file_stamp(path: str) -> FileStamp:
 
 class FileCache:
     def __init__(self, state_dir: Path) -> None:
-        self._directory = state_dir / "files"
+        self.state_dir, self._directory = state_dir, state_dir / "files"
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self.stopping = threading.Event()
 

@@ -1,8 +1,12 @@
 """The box's NVIDIA GPUs, as NVML sees them."""
 
 import contextlib
+import ctypes
 import functools
 import os
+import re
+import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +17,7 @@ from served.config.schema import ModelConfig
 from served.errors import ServedError
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
+OLDEST_CURRENT_CAPABILITY = 75  # the oldest that CUDA 13 compiles for
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,11 @@ class Gpu:
     driver: str
     capability: str
     handle: Any
+
+    @property
+    def cuda_name(self) -> str:
+        """For CUDA_VISIBLE_DEVICES. A Jetson's UUID is not in CUDA's form, and it has one GPU."""
+        return self.uuid if self.uuid.startswith("GPU-") else str(self.index)
 
 
 @functools.cache  # an error is not cached, so a driver that comes up late is found
@@ -70,24 +80,61 @@ def choose_gpus(model: ModelConfig) -> list[Gpu]:
         if _card_on_the_bus():
             raise ServedError(f"this box has an NVIDIA card, but it is not usable. {problem}. {fix}")
         return []
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if not model.gpus and visible is None:
-        return gpus
-    chosen = []
-    for name in map(str, model.gpus or (visible or "").replace(" ", "").split(",")):
-        found = [gpu for gpu in gpus if name == str(gpu.index) or (len(name) > 4 and gpu.uuid.startswith(name))]
-        if not found:
-            where = "gpus" if model.gpus else "CUDA_VISIBLE_DEVICES"
-            listed = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in gpus)
-            raise ServedError(
-                f'{where} names GPU "{name}", and this box has {listed}. Name one, or set device = "cpu".'
-            )
-        chosen.append(found[0])
+    if model.gpus:
+        return [_named(str(index), gpus, "gpus") for index in model.gpus]
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:  # an old card beside a new one drives the display
+        return [gpu for gpu in gpus if int(gpu.capability) >= OLDEST_CURRENT_CAPABILITY] or gpus
+    names = visible.replace(" ", "").split(",")
+    chosen = [_named(name, gpus, "CUDA_VISIBLE_DEVICES") for name in names]
+    # Unless told otherwise, CUDA numbers the fastest card first, and NVML goes by the bus.
+    is_bus_order = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu.name for gpu in gpus}) == 1
+    if any(map(str.isdigit, names)) and not is_bus_order:
+        return [_named(name, gpus, "CUDA") for name in _visible_to_cuda()]
     return chosen
 
 
-def memory_bytes(gpus: list[Gpu]) -> int:
-    return sum(pynvml.nvmlDeviceGetMemoryInfo(gpu.handle).total for gpu in gpus)
+def _named(name: str, gpus: list[Gpu], where: str) -> Gpu:
+    prefix = name.removeprefix("GPU-")
+    for gpu in gpus:
+        if name == str(gpu.index) or (len(name) > 4 and gpu.uuid.removeprefix("GPU-").startswith(prefix)):
+            return gpu
+    listed = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in gpus)
+    raise ServedError(f'{where} names GPU "{name}", and this box has {listed}. Name one, or set device = "cpu".')
+
+
+def _visible_to_cuda() -> list[str]:
+    """The UUIDs of the cards that CUDA takes CUDA_VISIBLE_DEVICES to mean."""
+    count, found = ctypes.c_int(), []
+    with contextlib.suppress(OSError):
+        driver = ctypes.CDLL("libcuda.so.1")
+        if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0:
+            for number in range(count.value):
+                driver.cuDeviceGetUuid(identity := ctypes.create_string_buffer(16), number)
+                found.append(f"GPU-{uuid.UUID(bytes=identity.raw)}")
+    if not found:
+        raise ServedError("CUDA does not say which cards CUDA_VISIBLE_DEVICES means. Unset it, and set `gpus`.")
+    return found
+
+
+def _system_memory_bytes(figure: str) -> int:
+    """Within the limits of this process's control group and those above it."""
+    kilobytes = re.findall(rf"{figure}: +(\d+)", Path("/proc/meminfo").read_text())
+    group = Path(Path("/proc/self/cgroup").read_text().strip().rpartition(":")[2].lstrip("/"))
+    files = (Path("/sys/fs/cgroup", level, "memory.max") for level in (group, *group.parents))
+    limits = [file.read_text().strip() for file in files if file.exists()]
+    return min([int(kilobytes[0]) * 1024, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def available_memory_bytes() -> int:
+    return _system_memory_bytes("MemAvailable")
+
+
+def memory_bytes(gpus: Sequence[Gpu]) -> int:
+    """Of the cards, or the system's for the CPU and for a GPU that shares it, where NVML has no figure."""
+    with contextlib.suppress(pynvml.NVMLError):
+        if gpus:
+            return sum(pynvml.nvmlDeviceGetMemoryInfo(gpu.handle).total for gpu in gpus)
+    return _system_memory_bytes("MemTotal")
 
 
 def process_memory_bytes(pid: int) -> dict[int, int]:

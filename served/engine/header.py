@@ -7,7 +7,8 @@ import hashlib
 import math
 import mmap
 import struct
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,17 +17,32 @@ from served.errors import ServedError
 _SCALARS = {code: struct.Struct(f"<{c}") for code, c in zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True)}
 _STRING, _ARRAY = 8, 9
 _U32, _U64 = _SCALARS[4], _SCALARS[10]
-_CHECKPOINTED = (".ssm.", ".wkv.", ".kda.", ".shortconv.", ".sliding_window")
+_RECURRENT = (".ssm.", ".wkv.", ".kda.", ".shortconv.")
+MTP = "draft-mtp"
 
 
 class Header(msgspec.Struct, frozen=True):
     training_context: int | None
-    has_mtp_heads: bool
+    draft_type: str  # the engine's name for drafting with this file
     is_embedding: bool
-    checkpointed: bool  # recurrent or sliding-window state, which resumes only where a checkpoint was made
+    is_recurrent: bool
+    has_window: bool
     split_count: int
     sampler: dict[str, Any]
     vocabulary_sha256: str
+    state_bytes: int  # of one recurrent layer
+    # The rest is of this shard alone.
+    layer_bytes: int
+    head_bytes: int  # loaded only for MTP
+    output_bytes: int
+    embedding_bytes: int
+    cache_width: int  # the numbers that a token adds to the KV cache
+    recurrent_layers: int
+
+
+class _Tensor(NamedTuple):
+    rows: int
+    size_bytes: int
 
 
 class _Cursor:
@@ -87,25 +103,59 @@ def _parse(cursor: _Cursor) -> tuple[Header, int]:
         values[key] = cursor.value()
         if key.startswith("tokenizer.ggml."):
             vocabulary.update(cursor.data[start : cursor.at])
-    data_bytes, has_heads = 0, False
+    data_bytes, found = 0, dict[str, _Tensor]()
     for _ in range(tensors):
-        has_heads |= ".nextn." in cursor.string()
-        elements = math.prod(cursor.number(_U64) for _ in range(min(cursor.number(_U32), 8)))
+        name, shape = cursor.string(), [cursor.number(_U64) for _ in range(min(cursor.number(_U32), 8))]
         block, block_bytes = GGML_QUANT_SIZES.get(cursor.number(_U32), (1, 0))
-        data_bytes = max(data_bytes, cursor.number(_U64) + elements // block * block_bytes)
+        found[name] = _Tensor(math.prod(shape[1:]), math.prod(shape) // block * block_bytes)
+        data_bytes = max(data_bytes, cursor.number(_U64) + found[name].size_bytes)
     padding = -cursor.at % values.get("general.alignment", 32) if tensors else 0
     architecture, shards = values.get("general.architecture"), values.get("split.count", 1)
+    # In a split file the heads are in a later shard. Gemma's are a file of their own.
+    has_heads = values.get(f"{architecture}.nextn_predict_layers") and (
+        shards > 1 or any(".nextn." in n for n in found)
+    )
+    draft_type = MTP if has_heads or "nextn.pre_projection.weight" in found else "draft-simple"
+    state = (values.get(f"{architecture}.ssm.{key}") or 0 for key in ("inner_size", "state_size"))
     fields = {
         "training_context": values.get(f"{architecture}.context_length"),
-        # In a split file the heads are in a later shard.
-        "has_mtp_heads": bool(values.get(f"{architecture}.nextn_predict_layers")) and (has_heads or shards > 1),
+        "draft_type": f"draft-{architecture}" if architecture in ("eagle3", "dflash") else draft_type,
         "is_embedding": bool(values.get(f"{architecture}.pooling_type")),
-        "checkpointed": any(mark in key for key in values for mark in _CHECKPOINTED),
+        "is_recurrent": any(mark in key for key in values for mark in _RECURRENT),
+        "has_window": architecture == "llama4" or any(".sliding_window" in key for key in values),
         "split_count": shards,
         "sampler": {k.removeprefix("general.sampling."): v for k, v in values.items() if "general.sampling." in k},
         "vocabulary_sha256": vocabulary.hexdigest(),
+        "state_bytes": 4 * math.prod(state),
     }
-    return msgspec.convert(fields, Header), cursor.at + padding + data_bytes
+    return msgspec.convert(fields | _sizes(found), Header), cursor.at + padding + data_bytes
+
+
+def _sizes(tensors: dict[str, _Tensor]) -> dict[str, int]:
+    layers = defaultdict[str, dict[str, _Tensor]](dict)
+    for name, tensor in tensors.items():
+        if name.startswith("blk."):
+            number, _, part = name.removeprefix("blk.").partition(".")
+            layers[number][part.removesuffix(".weight")] = tensor
+    absent, width, recurrent = _Tensor(0, 0), 0, 0
+    for layer in layers.values():
+        if any(part.startswith(("ssm_", "shortconv", "time_mix")) for part in layer):
+            recurrent += 1
+        elif keys := layer.get("attn_k"):
+            width += keys.rows + layer.get("attn_v", keys).rows
+        else:  # at most two thirds of a fused tensor are keys and values
+            width += layer.get("attn_kv_a_mqa", absent).rows + layer.get("attn_qkv", absent).rows * 2 // 3
+    heads = [layer for layer in layers.values() if any(part.startswith("nextn.") for part in layer)]
+    # The engine may load only the first head, and need not load a head's own embeddings and output.
+    first_head = (tensor for head in heads[:1] for part, tensor in head.items() if not part.startswith("nextn."))
+    return {
+        "layer_bytes": sum(t.size_bytes for layer in layers.values() if layer not in heads for t in layer.values()),
+        "head_bytes": sum(tensor.size_bytes for tensor in first_head),
+        "output_bytes": tensors.get("output.weight", absent).size_bytes,
+        "embedding_bytes": tensors.get("token_embd.weight", absent).size_bytes,
+        "cache_width": width,
+        "recurrent_layers": recurrent,
+    }
 
 
 def tokenizer_entries(path: str) -> tuple[list[bytes], int]:

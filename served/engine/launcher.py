@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import logging
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +14,12 @@ from msgspec.structs import replace
 from served import sampler
 from served.config.schema import EngineConfig, ModelConfig
 from served.engine import checks
-from served.engine.arguments import environment, model_arguments
-from served.engine.build import build_engine, find_engine
+from served.engine.abilities import Abilities, abilities_of
+from served.engine.arguments import batch_tokens, dropped_switches, environment, model_arguments
+from served.engine.build import architectures_of, build_engine, find_engine
 from served.engine.files import FileCache, FileStamp, file_stamp
 from served.engine.gpu import Gpu, choose_gpus
+from served.engine.header import MTP
 from served.engine.process import EngineCallError, Process
 from served.engine.weights import Weights, find_weights
 from served.errors import ServedError
@@ -37,6 +40,7 @@ class Plan:
 
     model: ModelConfig
     binary: str
+    abilities: Abilities
     gpus: list[Gpu]
     weights: Weights
     stamps: dict[str, FileStamp]
@@ -50,6 +54,7 @@ class Engine:
     condition: Condition
     log_is_readable: bool
     props: Json
+    checkpointed: bool  # its state cannot be wound back, so it resumes only where it made a checkpoint
     launch: int | None = None  # its record in the ledger
     samplers_used: dict[str, Json] = dataclasses.field(default_factory=dict)  # by the overrides that led to each
 
@@ -64,6 +69,18 @@ class Engine:
         return any(os.path.isfile(path) and file_stamp(path) != seen for path, seen in self.plan.stamps.items())
 
 
+def check_kv_type(model: ModelConfig, gpus: list[Gpu]) -> None:
+    if gpus and model.kv_type == "iq4_nl":
+        raise ServedError('kv_type = "iq4_nl" has no CUDA kernel, so attention would run on the CPU. Use "q4_0".')
+
+
+def _blames_mtp(plan: Plan, said: str) -> bool:
+    """By the engine's own words, and not by a file's name that it quotes."""
+    for _, path in plan.weights.files:
+        said = said.replace(path, "")
+    return plan.weights.speculation == MTP and bool(re.search(r"(?i)mtp", re.sub(r"\S*/\S*", "", said)))
+
+
 class Launcher:
     def __init__(self, file_cache: FileCache, runtime_dir: Path, snapshot_dir: Path) -> None:
         self.file_cache, self._runtime_dir, self._snapshot_dir = file_cache, runtime_dir, snapshot_dir
@@ -76,9 +93,18 @@ class Launcher:
     def plan(self, model: ModelConfig, config: EngineConfig) -> Plan:
         gpus = choose_gpus(model)
         weights = find_weights(model, self.file_cache)
-        binary = config.binary or str(find_engine(gpus) or build_engine(gpus, self.file_cache.stopping))
+        check_kv_type(model, gpus)
+        if dropped := dropped_switches(model):
+            log.warning("%s: the engine does not get %s. Set it in the model's `env`.", model.name, ", ".join(dropped))
+        binary = config.binary or str(
+            find_engine(gpus)
+            or build_engine(architectures_of(gpus), gpus[0].driver if gpus else None, self.file_cache.stopping)
+        )
         stamps = {path: file_stamp(path) for _, path in weights.files}
-        return Plan(model, binary, gpus, weights, stamps, weights.hashed(self.file_cache))
+        abilities = Abilities()
+        if config.binary:
+            abilities = abilities_of(binary, environment(gpus, str(self._runtime_dir), model.env))
+        return Plan(model, binary, abilities, gpus, weights, stamps, weights.hashed(self.file_cache))
 
     async def launch(self, model: ModelConfig, config: EngineConfig) -> Engine:
         plan = await asyncio.to_thread(self.plan, model, config)
@@ -88,15 +114,16 @@ class Launcher:
             if model.mtp != "auto":
                 raise ServedError(f'mtp = "on", but {error} Use other weights, or set mtp = "off".') from None
             log.warning("%s: loading without MTP, because %s", model.name, error)
-            files = [file for file in plan.weights.files if file[0] != "draft"]
-            weights = dataclasses.replace(plan.weights, files=files, speculation=None, mtp_note=str(error))
+            weights = plan.weights.without_drafting(str(error))
         condition = await asyncio.to_thread(weights.hashed, self.file_cache)
         return await self._start(dataclasses.replace(plan, weights=weights, condition=condition), config)
 
     async def _start(self, plan: Plan, config: EngineConfig) -> Engine:
-        command = [plan.binary, *model_arguments(plan.model, plan.weights, plan.gpus)]
-        command += ["--slot-save-path", str(self._snapshot_dir)]
-        variables = environment(plan.gpus, str(self._runtime_dir))
+        if plan.weights.speculation == MTP and not plan.abilities.has(MTP):
+            raise _NotDraftingError("engine.binary has no MTP.")
+        command = [plan.binary, *model_arguments(plan.model, plan.weights, plan.gpus, plan.abilities)]
+        command += ["--slot-save-path", str(self._snapshot_dir)] if plan.abilities.has("--slot-save-path") else []
+        variables = environment(plan.gpus, str(self._runtime_dir), plan.model.env)
         process = await Process.start(command, variables, plan.model.directory, self._sockets_fd)
         try:
             try:
@@ -108,11 +135,9 @@ class Launcher:
                 raise ServedError(f"the engine was not ready in {seconds:g} s. Raise load_timeout_seconds.") from None
             except EngineCallError as error:
                 reason = await process.how_it_ended() or f"the engine failed its first request: {error}"
-                reason = f"{reason} {process.log.last_words()}".strip()
-                about_mtp = plan.weights.speculation == "draft-mtp" and "mtp" in process.log.last_words().lower()
-                raise (_NotDraftingError if about_mtp and not process.log.out_of_memory else ServedError)(
-                    reason
-                ) from None
+                said = "" if reason == process.log.no_driver else process.log.last_words()
+                is_mtp = _blames_mtp(plan, said) and not process.log.out_of_memory
+                raise (_NotDraftingError if is_mtp else ServedError)(f"{reason} {said}".strip()) from None
         except BaseException:
             await process.stop()
             raise
@@ -121,8 +146,10 @@ class Launcher:
         model, weights = plan.model, plan.weights
         props = await process.call("/props")
         checks.check_settings(model, weights, props)
-        mtp, drafts, readable = weights.speculation == "draft-mtp", False, False
+        mtp, drafts, readable = weights.speculation == MTP, False, False
         if not weights.embeds:
+            if plan.gpus:
+                await checks.run_full_batch(process, min(batch_tokens(model), weights.context - 2))
             drafts, readable = await checks.try_generating(process, model.slots, drafting=mtp)
             if not readable:
                 log.warning("%s: this engine's log has no timings, so some draft counts will be null.", model.name)
@@ -131,7 +158,7 @@ class Launcher:
         if weights.speculation and not (await process.call("/slots"))[0]["speculative"]:
             raise ServedError(f"the engine cannot draft with {model.draft}. {process.log.last_words()}")
         if plan.gpus:
-            checks.check_offload(model, process)
+            checks.check_device(model, weights, process.log)
         settings = props["default_generation_settings"]
         caps = props.get("chat_template_caps", {})
         defaults = sampler.from_engine(settings["params"])
@@ -155,6 +182,8 @@ class Launcher:
             device="cuda" if plan.gpus else "cpu",
             gpus=tuple(gpu.name for gpu in plan.gpus),
             gpu_layers=model.gpu_layers if plan.gpus else None,
+            buffers=process.log.buffers or None,
+            env=model.env or None,
             driver=plan.gpus[0].driver if plan.gpus else None,
             context=settings["n_ctx"],
             slots=model.slots,
@@ -165,11 +194,12 @@ class Launcher:
             mtp_note=weights.mtp_note,
             speculation=weights.speculation,
             draft_tokens=model.draft_tokens if weights.speculation else None,
-            warm_start=model.warm_start,
+            warm_start=model.warm_start and plan.abilities.has("--slot-save-path"),
             max_output_tokens=model.max_output_tokens,
             pin=model.pin or None,
         )
-        engine = Engine(plan, process, condition, readable, props)
+        checkpointed = checks.resumes_only_from_checkpoints(model, weights, process.log)
+        engine = Engine(plan, process, condition, readable, props, checkpointed)
         if engine.files_changed():
             raise ServedError("the weights changed while they were loading. Let the copy finish, and try again.")
         return engine

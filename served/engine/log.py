@@ -11,12 +11,25 @@ _SLOT_LINE = re.compile(r"slot +\S+ id +(\d+) \| task \d+ \| +(.*)")
 _TIMING = re.compile(r"(prompt )?eval time = +([\d.]+) ms / +(\d+) tokens")
 _DRAFT = re.compile(r"draft acceptance = \S+ \( *(\d+) accepted / +(\d+) generated")
 _STOPPED = re.compile(r"n_tokens = (\d+), truncated = (\d)")
-_OFFLOADED = re.compile(r"offloaded (\d+)/(\d+) layers")
+_BUFFER = re.compile(r"load_tensors: +(\S+) model buffer size = +([\d.]+) MiB")
+_WINDOW = re.compile(r"print_info: n_swa += (\d+)")
+_NO_REWIND = re.compile(r"llama_memory_recurrent: |cmn .*(?:bounded|does not support) partial sequence removal")
+_NO_DRIVER = re.compile(r"libcuda\.so\.1: cannot open|failed to initialize CUDA: .*")
 _PROBLEM = re.compile(r"error|fail|invalid|unknown|unable|cannot|not supported|assert|abort", re.IGNORECASE)
 _OUT_OF_MEMORY = re.compile(
     r"(?:ggml_|llama_|alloc_|graph_|CUDA error|  what\(\)).{0,200}"
-    r"(?:out of memory|(?:failed|unable) to allocate|bad_alloc)"
+    r"(?:out of memory|(?:failed|unable) to allocate|bad_alloc|resource allocation failed|CUBLAS_STATUS_ALLOC_FAILED)"
 )
+
+
+def missing_driver(said: str) -> str | None:
+    if not (match := _NO_DRIVER.search(said)):
+        return None
+    cause = "libcuda.so.1 is missing" if match[0].startswith("libcuda") else match[0].partition(": ")[2].strip()
+    return (
+        f"the engine is built for CUDA, and finds no NVIDIA driver that it can use ({cause}). "
+        "Install or update the driver, so that `nvidia-smi` works."
+    )
 
 
 @dataclass
@@ -35,7 +48,12 @@ class Report:
 
 class EngineLog:
     def __init__(self) -> None:
-        self.offloaded: list[tuple[int, int]] = []
+        self.buffers: dict[str, float] = {}  # the MiB of the model's own weights on each device
+        self.window: int | None = None
+        self.cannot_rewind = False
+        self.has_slow_attention = False
+        self.no_driver: str | None = None
+        self._has_loaded_weights = False
         self._problems: deque[tuple[float, str]] = deque(maxlen=32)
         self._open: dict[int, Report] = {}
         self._done: dict[int, Report] = {}
@@ -49,8 +67,20 @@ class EngineLog:
     def take(self, line: str) -> None:
         if match := _SLOT_LINE.match(line):
             self._slot_line(int(match[1]), match[2])
-        elif match := _OFFLOADED.search(line):
-            self.offloaded.append((int(match[1]), int(match[2])))
+        elif match := _BUFFER.match(line):
+            if not self._has_loaded_weights:  # a draft model's follow
+                device = "CPU" if match[1].startswith("CPU") or "_Host" in match[1] else match[1]
+                self.buffers[device] = round(self.buffers.get(device, 0) + float(match[2]), 2)
+        elif line.startswith("llama_context:") and not _PROBLEM.search(line):
+            self._has_loaded_weights = True
+        elif match := _WINDOW.match(line):
+            self.window = int(match[1]) if self.window is None else self.window
+        elif _NO_REWIND.match(line):
+            self.cannot_rewind = True
+        elif line.startswith("ggml_cuda") and "no FlashAttention vector kernel" in line:
+            self.has_slow_attention = True
+        elif not self.buffers and (problem := missing_driver(line)):
+            self.no_driver = problem
         elif _OUT_OF_MEMORY.match(line) or _PROBLEM.search(line):
             self._problems.append((time.monotonic(), line[:240]))
 

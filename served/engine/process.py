@@ -107,9 +107,11 @@ class Process:
         except TimeoutError:
             return None
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        if self.log.no_driver and not self.log.buffers:
+            return self.log.no_driver
         if self.log.out_of_memory:
             return (
-                "the engine ran out of memory. Lower context, slots or max_loaded, "
+                "the engine ran out of memory. Lower context, slots, max_loaded or --ubatch-size, "
                 'set kv_type = "q8_0", or use smaller weights.'
             )
         return f"the engine {how}."

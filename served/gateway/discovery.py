@@ -30,7 +30,7 @@ class _Known(NamedTuple):
 def discovery_routes(gateway: Gateway, pool: Pool, upstream: Upstream, files: FileCache) -> list[Route]:
     def from_header(model: ModelConfig) -> int | None:
         try:
-            return context_of(model, files.header(path)) if (path := local_path(model)) else model.context
+            return context_of(model, files.header(path)) if (path := local_path(model, files)) else model.context
         except ServedError:  # the first request for it will say why
             return model.context
 

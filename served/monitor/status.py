@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from served.config.schema import Config, ModelConfig
-from served.engine.files import FileCache
+from served.engine.files import FileCache, shard_names
 from served.engine.gpu import process_memory_bytes
+from served.engine.header import MTP
 from served.engine.launcher import Engine
 from served.engine.pool import Pool
-from served.engine.weights import combined_sha256, context_of, shard_names
+from served.engine.weights import combined_sha256, context_of
 from served.errors import ServedError
 from served.reports.models import ModelView
 
@@ -79,6 +80,6 @@ def describe_model(status: ModelStatus, file_cache: FileCache) -> ModelView:
         ]
         view.weights_sha256 = combined_sha256(list(filter(None, hashes))) if all(hashes) else None
         view.context = context_of(model, header)
-        if model.mtp == "off" or not (header.has_mtp_heads or model.draft):
+        if model.mtp == "off" or not (header.draft_type == MTP or model.draft):
             view.mtp = False
     return view

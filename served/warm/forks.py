@@ -60,7 +60,7 @@ class Primer:
         stop = next((n for n, (a, b) in enumerate(zip(own, self._tokens, strict=False)) if a != b), len(own) - 1)
         if stop < _WORTHWHILE_TOKENS:
             return None
-        if self._engine.plan.weights.header.checkpointed:  # the engine makes a checkpoint 4 tokens before the end
+        if self._engine.checkpointed:  # the engine makes a checkpoint 4 tokens before the end
             stop = min(stop + 4, len(self._tokens) - 1)
         body = {"prompt": self._tokens[:stop], "n_predict": 0, "id_slot": self._slot, "response_fields": ["timings"]}
         timings = (await self._engine.process.call("/completion", body))["timings"]

@@ -104,7 +104,7 @@ class PrefixCache:
     def _stages(self, engine: Engine, prompt_key: PromptKey, origin: Origin, covered: int) -> list[tuple[int, bool]]:
         """The places at which to stop on the way through a first request, and whether to keep a snapshot at each."""
         fork, guessed = self._forks.choose(origin, prompt_key)
-        if not engine.plan.weights.header.checkpointed:
+        if not engine.checkpointed:
             return [(fork, True)] if fork > covered + WORTHWHILE_BYTES else []
         # A checkpoint in memory does not last, so it does not stand in for one on disk.
         on_disk, _ = self.snapshots.best(self._memory(engine).key, prompt_key.data)
@@ -227,4 +227,4 @@ class PrefixCache:
 
 
 def _prefix(engine: Engine, data: bytes, checkpoints: tuple[int, ...], turns: int) -> CachedPrefix:
-    return CachedPrefix.of(data, list(checkpoints) if engine.plan.weights.header.checkpointed else None, turns)
+    return CachedPrefix.of(data, list(checkpoints) if engine.checkpointed else None, turns)

@@ -16,6 +16,8 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from served.engine.build import find_engine
+
 SERVED = str(Path(sys.executable).with_name("served"))
 SCRIPTED_ENGINE = Path(__file__).with_name("scripted_engine.py")
 
@@ -200,6 +202,7 @@ def scripted_engine(directory):
     """A config's `engine` table that runs the stand-in."""
     launcher = Path(directory) / "scripted-engine"
     launcher.parent.mkdir(parents=True, exist_ok=True)
-    launcher.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{SCRIPTED_ENGINE}" "$@"\n')
+    real_help = f'[ "$1" != --help ] || exec "{find_engine([])}" --help'
+    launcher.write_text(f'#!/bin/sh\n{real_help}\nexec "{sys.executable}" "{SCRIPTED_ENGINE}" "$@"\n')
     launcher.chmod(0o755)
     return {"binary": launcher}

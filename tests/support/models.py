@@ -16,7 +16,8 @@ from served.engine import starter
 
 TEMPLATE = Path(__file__).with_name("strict.jinja").read_text()
 DIRECTORY = paths.cache_dir() / "test-models"
-HEAD = 64
+HEAD, EXPERTS = 64, 4
+ARCHITECTURES = {"attention": "llama", "hybrid": "qwen35", "headless": "qwen35", "experts": "llama", "window": "gemma3"}
 
 
 def model(kind="hybrid", **options):
@@ -31,10 +32,10 @@ def model(kind="hybrid", **options):
 
 
 def write(path, kind, *, width=128, layers=4, seed=0, context=262144, temperature=None, template=TEMPLATE, scale=0.1):
-    """`kind` is attention, hybrid, or headless: the hybrid without its MTP head."""
-    hybrid, mtp = kind != "attention", kind == "hybrid"
+    """`kind` is one of ARCHITECTURES. A headless model is the hybrid without its MTP head."""
+    hybrid, mtp = kind in ("hybrid", "headless"), kind == "hybrid"
     heads, random = width // HEAD, np.random.default_rng(seed)
-    kv_heads, writer = max(1, heads // 4), gguf.GGUFWriter(None, "qwen35" if hybrid else "llama")
+    kv_heads, writer = max(1, heads // 4), gguf.GGUFWriter(None, ARCHITECTURES[kind])
     writer.add_block_count(layers + mtp)
     writer.add_context_length(context)
     writer.add_embedding_length(width)
@@ -49,6 +50,11 @@ def write(path, kind, *, width=128, layers=4, seed=0, context=262144, temperatur
         writer.add_sampling_temp(temperature)
     if mtp:
         writer.add_nextn_predict_layers(1)
+    if kind == "window":
+        writer.add_sliding_window(128)
+    if kind == "experts":
+        writer.add_expert_count(EXPERTS)
+        writer.add_expert_used_count(2)
     if hybrid:
         writer.add_rope_dimension_count(16)
         writer.add_rope_dimension_sections([3, 3, 2, 0])
@@ -78,7 +84,16 @@ def write(path, kind, *, width=128, layers=4, seed=0, context=262144, temperatur
         else:
             tensors |= {"attn_q": dense(width * (1 + hybrid)), "attn_output": dense(width, gain=scale)}
             tensors |= {"attn_k": dense(kv_heads * HEAD), "attn_v": dense(kv_heads * HEAD)}
-            tensors |= {"attn_q_norm": np.ones(HEAD), "attn_k_norm": np.ones(HEAD)} if hybrid else {}
+            tensors |= (
+                {"attn_q_norm": np.ones(HEAD), "attn_k_norm": np.ones(HEAD)} if hybrid or kind == "window" else {}
+            )
+        if kind == "window":
+            tensors |= dict.fromkeys(("post_attention_norm", "post_ffw_norm"), np.full(width, scale * width**0.5))
+        if kind == "experts":
+            tensors["ffn_gate_inp"] = dense(EXPERTS)
+            for name in ("ffn_gate", "ffn_up", "ffn_down"):
+                one = tensors.pop(name)
+                tensors[f"{name}_exps"] = np.stack([random.permutation(one) for _ in range(EXPERTS)])
         if number == layers:
             tensors["nextn.eh_proj"] = np.eye(width, 2 * width)
             tensors |= {"nextn.enorm": np.ones(width), "nextn.hnorm": np.ones(width)}

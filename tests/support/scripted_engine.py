@@ -95,6 +95,7 @@ async def handle(request):
     if request.path.startswith("/slots/"):
         raise web.HTTPNotImplemented
     if request.path == "/completion":
+        journal("completion", tokens=len((await request.json())["prompt"]))
         log_generation(0, 1, 1)
         drafted = 0 if script().get("no_drafts") else 2
         return web.json_response({"timings": {"predicted_n": 1, "draft_n": drafted}})

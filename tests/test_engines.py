@@ -1,0 +1,133 @@
+"""Engines with a second device, of another release, and for CUDA. Opt in with scripts/test-engines."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import tarfile
+from ctypes.util import find_library
+
+import pytest
+
+from served.config.schema import EngineConfig, ModelConfig
+from served.engine.build import find_engine, pinned_version
+from served.engine.files import FileCache
+from served.engine.launcher import Launcher
+from served.errors import ServedError
+from tests.conftest import hosted
+from tests.support import models
+from tests.support.agents import TOOLS, engine_source
+from tests.support.daemon import run_served, until
+from tests.support.shapes import CLIENTS, Run
+
+pytestmark = pytest.mark.engines
+
+
+def compile_rpc():
+    """The engine's RPC backend as a library to preload, and its server. It is insecure, so served's builds lack it."""
+    built, libraries = TOOLS / f"rpc-{pinned_version()}", find_engine([]).parents[1] / "lib"
+    if not (built / "server").exists():
+        with tarfile.open(engine_source()) as archive:
+            wanted = ("/ggml/include/", "/ggml/src/ggml-rpc/", "/tools/rpc/")
+            members = [m for m in archive if any(w in m.name for w in wanted) or m.name.endswith((".h", ".hpp"))]
+            archive.extractall(built, members)
+        (source,) = built.glob("*/vendor/llama.cpp")
+        common = ["-std=c++17", "-Iggml/include", "-Iggml/src", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
+        parts = [f"ggml/src/ggml-rpc/{name}.cpp" for name in ("ggml-rpc", "log", "transport")]
+        (source / "register.cpp").write_text(
+            '#include "ggml-rpc.h"\nstatic int done = (ggml_backend_register(ggml_backend_rpc_reg()), 0);\n'
+        )
+        for line in (
+            [*parts, "register.cpp", "-shared", "-fPIC", "-o", built / "rpc.so", "-lggml"],
+            ["tools/rpc/rpc-server.cpp", "-o", built / "server", "-lggml"],
+        ):
+            subprocess.run(["c++", *line, *common, "-lggml-base"], cwd=source, check=True)
+    return built
+
+
+@pytest.fixture
+def on_second_device(two_cards, tmp_path):
+    """Loads a model as if on CUDA, with the RPC device on loopback under the card's name."""
+    built = compile_rpc()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    preload = {"LD_PRELOAD": str(built / "rpc.so")}
+
+    def is_listening():
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    async def load(kind, behind_its_back="", **keys):
+        (wrapper := tmp_path / "engine").write_text(
+            f'#!/bin/bash\nexec {find_engine([])} --rpc 127.0.0.1:{port} "${{@/CUDA0/RPC0}}" {behind_its_back}\n'
+        )
+        wrapper.chmod(0o755)
+        model = ModelConfig("m", path=str(models.model(kind, width=256)), context=1024, gpus=(0,), env=preload, **keys)
+        launcher = Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path / "snapshots")
+        engine = await launcher.launch(model, EngineConfig(str(wrapper)))
+        await engine.process.stop()
+        return engine.condition
+
+    line = [built / "server", "--host", "127.0.0.1", "--port", str(port), "--threads", "1"]
+    with subprocess.Popen(line, env=os.environ | preload, stdout=subprocess.DEVNULL) as server:
+        until(is_listening)
+        yield lambda *arguments, **keys: asyncio.run(load(*arguments, **keys))
+        server.kill()
+
+
+@pytest.mark.parametrize("kind", ["hybrid", "window", "experts"])
+def test_the_condition_says_where_the_weights_are_and_a_silent_partial_offload_fails(on_second_device, kind):
+    whole = on_second_device(kind)
+    (device,) = whole.buffers.keys() - {"CPU"}
+    assert (device.startswith("RPC0"), whole.buffers[device] > whole.buffers["CPU"]) == (True, True)
+    assert (whole.mtp, list(whole.env)) == (kind == "hybrid", ["LD_PRELOAD"])
+    with pytest.raises(ServedError, match=r"only \d+ of the weights' \d+ MiB are on the GPU"):
+        on_second_device(kind, "-ot ffn_up=CPU")
+    for asked in ({"engine_args": ("-ot", "ffn_up=CPU")}, {"gpu_layers": 2}):
+        assert on_second_device(kind, **asked).buffers[device] < whole.buffers[device]
+
+
+def test_experts_may_be_kept_on_the_cpu(on_second_device):
+    whole, part = (on_second_device("experts", engine_args=a).buffers for a in ((), ("--n-cpu-moe", "2")))
+    assert part["CPU"] > whole["CPU"]
+
+
+@pytest.mark.parametrize("kind", ["attention", "hybrid"])
+def test_another_release_serves_with_exact_counts(serve, kind):
+    table = hosted(models.model(kind))
+    other, pinned = serve({"m": table}, engine={"binary": os.environ["OTHER_ENGINE"]}), serve({"m": table})
+    assert all(result["ok"] for result in other.json("doctor"))
+    for client in CLIENTS:
+        run = Run(client, base_tokens=700)
+        for stream in (False, True):
+            request = run.request(stream=stream, **{"max_output_tokens" if client == "codex" else "max_tokens": 8})
+            theirs, ours = (daemon.record(daemon.call(*request)) for daemon in (other, pinned))
+            assert (theirs["outcome"], theirs["prompt_tokens"]) == ("ok", ours["prompt_tokens"])
+            assert 0 < theirs["output_tokens"] <= 8
+            assert theirs["draft_tokens"] is None or bool(theirs["draft_tokens"]) == theirs["condition"]["mtp"]
+            run.turn()
+        assert theirs["cached_tokens"] > 700
+    answer = other.chat()
+    assert {key: other.record(answer)[key] for key in ("prompt_tokens", "cached_tokens", "output_tokens")} == {
+        "prompt_tokens": answer.json["usage"]["prompt_tokens"],
+        "cached_tokens": answer.json["timings"]["cache_n"],
+        "output_tokens": answer.json["usage"]["completion_tokens"],
+    }
+    assert theirs["condition"]["engine_build"] != ours["condition"]["engine_build"]
+
+
+@pytest.mark.skipif(bool(find_library("cuda")), reason="this box has a driver")
+def test_the_cuda_engine_compiles_from_wheels_and_its_lack_of_a_driver_is_one_message(serve):
+    binary = run_served("engine", "build", "--architecture", "89").stdout.decode().strip()
+    linked = subprocess.run(["ldd", binary], capture_output=True, text=True, env={}).stdout
+    assert {line.split()[0] for line in linked.splitlines() if "not found" in line} == {"libcuda.so.1"}
+    assert all("/toolkits/cuda-" in line for line in linked.splitlines() if "libcublas" in line or "libcudart" in line)
+    daemon = serve(engine={"binary": binary})
+    answer = daemon.chat()
+    assert (answer.status, answer.json["error"]["message"]) == (
+        424,
+        "m: the engine is built for CUDA, and finds no NVIDIA driver that it can use (libcuda.so.1 is missing). "
+        "Install or update the driver, so that `nvidia-smi` works.",
+    )
+    assert "FAIL  engine: the engine is built for CUDA, and finds no NVIDIA" in daemon.cli("doctor", expect=1)
