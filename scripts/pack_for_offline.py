@@ -23,6 +23,9 @@ pinned = [
 for_building = ["diskcache", "scikit-build-core", "ninja", "hatchling", "editables"]
 pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", kit / "wheels"]
 subprocess.run([*pip, "--python-version", python, *pinned, *for_building], check=True)
+for unneeded in ("hf_xet", "pip"):  # one is for downloads, and a new environment has the other
+    for file in kit.glob(f"wheels/{unneeded}-*"):
+        file.unlink()
 
 with tempfile.TemporaryDirectory() as scratch:  # the engine includes nvml.h, which a minimal toolkit lacks
     subprocess.run([*pip[:-1], scratch, next(name for name in toolkit.WHEELS if "nvml" in name)], check=True)

@@ -53,7 +53,7 @@ def checked(config: Config, file_cache: FileCache) -> Config:
         upstream_key(model)
         try:
             if model.path:
-                find_weights(model, file_cache)
+                find_weights(model, file_cache, on_gpu=False)
             if model.tokenizer:
                 file_cache.header(model.tokenizer)
         except ServedError as error:
@@ -158,7 +158,7 @@ class Daemon:
         await asyncio.wait([serving], timeout=2)
         self._files.stopping.set()
         await self._pool.close()
-        await self._prefix_cache.settle()
+        await self._prefix_cache.keeper.settle()
         self._jobs.stop()
         for task in (serving, *self._tasks):
             task.cancel()
@@ -181,7 +181,7 @@ class Daemon:
                         async with self._pool.lease(model.name, None):
                             pass
                 else:
-                    await asyncio.to_thread(self._launcher.plan, model, self.config.engine)
+                    await asyncio.to_thread(self._launcher.plan, model, self.config)
             except ServedError as error:
                 log.error("%s: %s", model.name, error)
 

@@ -51,6 +51,7 @@ class Condition(Struct, kw_only=True, frozen=True):
     mtp_note: str | None = None
     speculation: str | None = None
     draft_tokens: int | None = None
+    lookup: bool | None = None
     warm_start: bool | None = None
     upstream: str | None = None
     upstream_model: str | None = None

@@ -36,7 +36,7 @@ _SERVER_GROUPS = {
     "template": ("template_sha256",),
     "engine": ("engine_build", "engine_config_sha256"),
     "device": ("device", "gpus", "driver", "gpu_layers"),
-    "mtp": ("mtp", "speculation", "draft_tokens", "draft"),
+    "mtp": ("mtp", "speculation", "draft_tokens", "draft", "lookup"),
 }
 _VARIABLE_OF = {facet: name for name, facets in _SERVER_GROUPS.items() for facet in facets}
 NOT_IN_SNAPSHOTS = ("sampler", "max_output_tokens", "pin")

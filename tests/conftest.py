@@ -15,12 +15,14 @@ settings.load_profile("quick")
 
 
 def hosted(path=None, **keys):
-    """A model's table. One thread each, since the tests run side by side."""
+    """A model's table, with MTP if it is the usual hybrid. One thread each, since the tests run side by side."""
     engine_args = ["--threads", "1", *keys.pop("engine_args", ())]
     return {
         "path": path or models.model(temperature=0.35),
         "context": 8192,
         "device": "cpu",
+        "slots": 1,
+        "mtp": "auto" if path else "on",
         "engine_args": engine_args,
     } | keys
 

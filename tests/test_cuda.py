@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from served import logs
 from served.cli import cli
-from served.config.schema import EngineConfig, ModelConfig
+from served.config.schema import Config, EngineConfig, ModelConfig
 from served.engine import build, gpu, toolkit
 from served.engine.files import FileCache
 from served.engine.launcher import Launcher
@@ -31,7 +31,7 @@ def launch(tmp_path, script, **keys):
     async def once():
         launcher = Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path / "snapshots")
         model = ModelConfig("m", str(tmp_path), path=str(models.model()), **keys)
-        engine = await launcher.launch(model, EngineConfig(str(scripted_engine(tmp_path)["binary"])))
+        engine = await launcher.launch(model, Config(engine=EngineConfig(str(scripted_engine(tmp_path)["binary"]))))
         await engine.process.stop()
         return engine.condition
 
@@ -72,7 +72,9 @@ def test_the_real_cpu_engine_refuses_the_cuda_flags(two_cards, tmp_path):
     launcher = Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path / "snapshots")
     with pytest.raises(ServedError, match="invalid device: CUDA0"):
         asyncio.run(
-            launcher.launch(ModelConfig("m", path=str(models.model())), EngineConfig(str(build.find_engine([]))))
+            launcher.launch(
+                ModelConfig("m", path=str(models.model())), Config(engine=EngineConfig(str(build.find_engine([]))))
+            )
         )
 
 

@@ -1,18 +1,13 @@
 """The daemon as a process: the starter model, systemd's protocol, metrics, the page and tuning."""
 
-import json
 import os
 import pty
 import re
 import socket
 import subprocess
 
-import pytest
-
-from served.engine.tune import Sample, is_better
 from tests.conftest import hosted
-from tests.support import models
-from tests.support.daemon import SERVED, Daemon, call, run_served
+from tests.support.daemon import SERVED, Daemon, call
 from tests.support.shapes import Run
 
 
@@ -104,23 +99,3 @@ def test_every_page_renders_and_markup_stays_text(shared):
         404,
         400,
     ]
-
-
-def test_tune_prints_config_lines_that_load(tmp_path):
-    daemon = Daemon(tmp_path, {"m": hosted(models.model(width=64), context=512)})
-    report = json.loads(run_served("tune", "m", "--budget", 12, "--json", "-c", daemon.config).stdout)
-    configured, without = report["trials"][:2]
-    assert (configured["acceptance"]["mean"] > 0, without["setting"], without["acceptance"]) == (True, "MTP off", None)
-    assert configured["decode"]["samples"] == 6
-    assert len(report["trials"]) + len(report["skipped"]) >= 12
-    daemon.configure({"m": hosted() | report["config"]})
-    assert report["config"]["engine_args"][:2] == ["--threads", "1"]
-    daemon.cli("doctor")
-
-
-@pytest.mark.parametrize(
-    ("rates", "better"), [((110, 221, 331), True), ((101, 202, 303), False), ((150, 150, 330), False)]
-)
-def test_a_setting_is_kept_only_for_a_gain_above_the_noise(rates, better):
-    new, old = ([Sample(1, rate, None) for rate in side] for side in (rates, (100, 200, 300)))
-    assert is_better(new, old, "decode") is better

@@ -10,7 +10,7 @@ from ctypes.util import find_library
 
 import pytest
 
-from served.config.schema import EngineConfig, ModelConfig
+from served.config.schema import Config, EngineConfig, ModelConfig
 from served.engine.build import find_engine, pinned_version
 from served.engine.files import FileCache
 from served.engine.launcher import Launcher
@@ -65,7 +65,7 @@ def on_second_device(two_cards, tmp_path):
         wrapper.chmod(0o755)
         model = ModelConfig("m", path=str(models.model(kind, width=256)), context=1024, gpus=(0,), env=preload, **keys)
         launcher = Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path / "snapshots")
-        engine = await launcher.launch(model, EngineConfig(str(wrapper)))
+        engine = await launcher.launch(model, Config(engine=EngineConfig(str(wrapper))))
         await engine.process.stop()
         return engine.condition
 

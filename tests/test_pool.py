@@ -58,7 +58,12 @@ def test_three_models_and_room_for_one_all_answer_with_one_load_each(serve):
 
 
 def test_a_busy_model_cannot_starve_another_and_the_queue_has_a_bound(scripted):
-    daemon = scripted({"steps": [{"when": "slow", "delay": 1.5}]}, {"m": hosted(slots=2), "b": hosted()}, max_queued=2)
+    daemon = scripted(
+        {"steps": [{"when": "slow", "delay": 1.5}]},
+        {"m": hosted(slots=2), "b": hosted()},
+        max_queued=2,
+        max_wait_seconds=0.001,
+    )
     with ThreadPoolExecutor() as pool:
         pool.submit(daemon.chat, "slow")
         until(lambda: journal(daemon, "request"))
@@ -72,7 +77,13 @@ def test_a_busy_model_cannot_starve_another_and_the_queue_has_a_bound(scripted):
 def test_the_next_load_waits_until_the_last_engine_has_exited(scripted):
     daemon = scripted({"exit_seconds": 1}, {"m": hosted(), "b": hosted()})
     assert [daemon.chat(model=name).status for name in ("m", "b")] == [200, 200]
-    assert [entry["event"] for entry in journal(daemon)] == ["start", "request", "exit", "start", "request"]
+    assert [entry["event"] for entry in journal(daemon) if entry["event"] != "completion"] == [
+        "start",
+        "request",
+        "exit",
+        "start",
+        "request",
+    ]
     write_script(daemon.directory, {})
 
 
@@ -285,7 +296,9 @@ def test_a_crash_does_not_show_one_client_what_another_sent(serve):
 
 
 def test_two_busy_models_cannot_take_turns_to_keep_a_third_waiting(scripted):
-    daemon = scripted({"steps": [{"delay": 0.4}]}, {name: hosted(slots=2) for name in "abc"}, max_loaded=2)
+    daemon = scripted(
+        {"steps": [{"delay": 0.4}]}, {name: hosted(slots=2) for name in "abc"}, max_loaded=2, max_wait_seconds=1
+    )
     done = threading.Event()
 
     def keep_busy(name):

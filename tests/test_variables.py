@@ -139,6 +139,8 @@ def _another(field, number):
     """A value of a field of the condition that no test's condition has."""
     if field.name == "weights":
         return (WeightsFile(("draft", "projector", "adapter")[number % 3], "/x.gguf", f"{number:064x}", 1),)
+    if field.name == "env":
+        return {"GGML_CUDA_P2P": "1"}
     by_type = {"dict": {"temperature": 2.0 + number}, "tuple": (f"x{number}",), "bool": True, "int": 70000 + number}
     return next((value for name, value in by_type.items() if name in str(field.type)), f"x{number}")
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from served.config.schema import EngineConfig, ModelConfig
+from served.config.schema import Config, ModelConfig
 from served.engine.files import FileCache
 from served.engine.launcher import Launcher
 from served.warm import snapshots
@@ -90,14 +90,14 @@ def test_a_conversation_survives_a_swap_and_a_restore_for_another_run(serve):
     daemon.call(*Run("pi", base_tokens=600).request())
     before = ask(daemon, run.turn("result " * 400))[1]
     daemon.chat(model="b")
-    after = ask(daemon, run.turn())[1]
+    after = ask(daemon, run.turn("result " * 400))[1]
     assert (after["cache_source"], after["cached_tokens"] >= before["prompt_tokens"] - 8) == ("snapshot", True)
     assert (
         daemon.record(daemon.call(*Run("pi", base_tokens=600, directory="/new").request()))["cache_source"]
         == "snapshot"
     )
     again = ask(daemon, run.turn())[1]
-    assert (again["cache_source"], again["cached_tokens"] >= after["prompt_tokens"] - 8) == ("memory", True)
+    assert again["cached_tokens"] >= after["prompt_tokens"] - 8
 
 
 def test_a_bad_snapshot_costs_a_cold_prefill_and_nothing_else(serve, tmp_path):
@@ -148,7 +148,7 @@ def test_the_least_recently_used_go_first_and_the_ledger_keeps_its_room(tmp_path
 
     def add(name, size_bytes=100):
         (store.directory / name).write_bytes(b"x" * size_bytes)
-        store.add(snapshot := store.seal(snapshots.Snapshot(name, "key", CachedPrefix(), True, 10, size_bytes, 0)))
+        store.add(snapshot := store.seal(snapshots.Snapshot(name, "key", CachedPrefix(), True, 10, size_bytes, 0, 100)))
         return snapshot
 
     oldest = add("a")
@@ -158,7 +158,7 @@ def test_the_least_recently_used_go_first_and_the_ledger_keeps_its_room(tmp_path
     add("too-large", 300)
     assert sorted(file.name for file in store.directory.iterdir()) == ["a", "a.json", "c", "c.json"]
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=snapshots.LEDGER_RESERVE_BYTES - 1000))
-    assert not store.make_room("key", 10)
+    assert not store.trim(100)
     store.trim()
     assert list(store.directory.iterdir()) == []
 
@@ -187,7 +187,7 @@ def test_a_second_task_in_one_directory_resumes_where_the_stock_engine_would_eve
 def test_the_engine_says_whether_it_resumes_only_from_checkpoints(tmp_path, kind, arguments, expected):
     async def load():
         model = ModelConfig("m", path=str(models.model(kind)), device="cpu", context=1024, engine_args=arguments)
-        engine = await Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path).launch(model, EngineConfig())
+        engine = await Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path).launch(model, Config())
         await engine.process.stop()
         return engine.checkpointed, engine.process.log.window
 

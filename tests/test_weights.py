@@ -100,7 +100,7 @@ def test_the_draft_type_comes_from_the_file(tmp_path, architecture, tensor, draf
         step()
     mtp = "on" if draft_type == "draft-mtp" else "auto"
     model = ModelConfig("m", path=str(models.model("attention")), draft=str(draft), mtp=mtp)
-    assert find_weights(model, FileCache(tmp_path)).speculation == draft_type
+    assert find_weights(model, FileCache(tmp_path), on_gpu=True).speculation == draft_type
 
 
 def test_a_failure_is_not_blamed_on_mtp_for_the_files_name(serve, tmp_path):

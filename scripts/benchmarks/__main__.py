@@ -3,9 +3,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import against_peers, of_served
+from scripts.benchmarks import against_peers, of_served, parallel
 
-CASES = {case.__name__.replace("_", "-"): case for case in (*against_peers.CASES, *of_served.CASES)}
+CASES = {case.__name__.replace("_", "-"): case for case in (*against_peers.CASES, *parallel.CASES, *of_served.CASES)}
 
 parser = argparse.ArgumentParser(
     prog="scripts/bench",
@@ -16,6 +16,7 @@ parser.add_argument("cases", nargs="+", choices=[*CASES, "all"], metavar="CASE",
 parser.add_argument("--ollama", default=shutil.which("ollama"), help="the ollama program (default: the one on PATH)")
 parser.add_argument("--size", metavar="WIDTHxLAYERS", help="of the models, in place of each case's; 3072x32 for a GPU")
 parser.add_argument("--rounds", type=int, help="in place of each case's")
+parser.add_argument("--without", action="append", default=[], metavar="PEER", help="leave out this peer")
 options = parser.parse_args()
 
 for name in CASES if "all" in options.cases else options.cases:

@@ -27,18 +27,25 @@ def asking(run, tokens):
     return run.request(temperature=0, **{"max_output_tokens" if run.client == "codex" else "max_tokens": tokens})
 
 
+def spread(values, style):
+    """The median and the range."""
+    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+
+
 def report(label, seconds):
-    medians = {name: statistics.median(values) for name, values in seconds.items()}
-    best = min((name for name in medians if name != "served"), key=medians.get)
-    listed = ", ".join(f"{name} {value:.2f} s" for name, value in medians.items())
-    print(f"{label}: {medians[best] / medians['served']:.2f}x against {best} ({listed})", flush=True)
+    """Against the best peer, round by round."""
+    (ours,) = (name for name in seconds if name.startswith("served"))
+    best = min((name for name in seconds if name != ours), key=lambda name: statistics.median(seconds[name]))
+    ratios = [theirs / own for theirs, own in zip(seconds[best], seconds[ours], strict=True)]
+    listed = ", ".join(f"{name} {spread(values, '.2f')} s" for name, values in seconds.items())
+    print(f"{label}: {spread(ratios, '.2f')}x against {best}; {listed}", flush=True)
 
 
 def swap(directory, options):
     """First token after a swap or a restart, for an OpenCode-shaped run in a new directory."""
     files, seconds = pair(options, "512x12"), defaultdict(lambda: defaultdict(list))
     with started(EVERYONE, directory, files, options) as peers:
-        events = ["first sight", *["swap", "restart"] * (options.rounds or 1)]
+        events = ["first sight", *["swap", "restart"] * (options.rounds or 3)]
         for (number, event), model, peer in itertools.product(enumerate(events), files, peers):
             if event == "restart":
                 peer.stop()
@@ -56,7 +63,7 @@ def new_directory(directory, options):
     """First token of a Claude Code-shaped run in a new directory, on a warm hybrid, from the third run on."""
     files, seconds = {"hybrid": pair(options, "512x12")["hybrid"]}, defaultdict(list)
     with started((Served, Bare), directory, files, options) as peers:
-        for number, peer in itertools.product(range(2 + (options.rounds or 2)), peers):
+        for number, peer in itertools.product(range(2 + (options.rounds or 3)), peers):
             result = peer.ask(asking(a_run("claude-code", "hybrid", number), 4))
             print(
                 f"  run {number + 1}, {peer.name}: {result.first_token_seconds:.2f} s, {result.reply.counts}",
@@ -68,23 +75,20 @@ def new_directory(directory, options):
 
 def replay(directory, options):
     """A benchmark from empty caches: 2 models alternating, 4 client shapes, 4 tasks, 6 turns of 64 tokens."""
-    files, seconds, prefill, cached = pair(options, "256x4"), Counter(), Counter(), Counter()
-    with started(EVERYONE, directory, files, options) as peers:
-        for task, client, model, peer in itertools.product(range(options.rounds or 4), CLIENTS, files, peers):
-            run = a_run(client, model, task)
-            for turn in range(6):
-                result = peer.ask(asking(run, 64))
-                run.turn(prose(150, f"result {task} {turn}"), result.text, f"call{turn}")
-                seconds[peer.name] += result.seconds
-                prefill[peer.name, "first" if turn == 0 else "later"] += result.first_token_seconds
-                cached[peer.name] += result.reply.counts.cached_tokens or 0
-    for name, total in seconds.items():
-        first, later = prefill[name, "first"], prefill[name, "later"]
-        print(
-            f"  {name}: to first tokens {first:.0f} s in first requests and {later:.0f} s in turns, "
-            f"then {total - first - later:.0f} s; {cached[name]:,} cached"
-        )
-    report("wall time", {name: [total] for name, total in seconds.items()})
+    files, seconds = pair(options, "256x4"), defaultdict(lambda: defaultdict(Counter))
+    for number in range(options.rounds or 3):
+        (scratch := directory / str(number)).mkdir()
+        with started(EVERYONE, scratch, files, options) as peers:
+            for task, client, model, peer in itertools.product(range(4), CLIENTS, files, peers):
+                run = a_run(client, model, task)
+                for turn in range(6):
+                    result, own = peer.ask(asking(run, 64)), seconds[peer.name]
+                    run.turn(prose(150, f"result {task} {turn}"), result.text, f"call{turn}")
+                    own["wall time"][number] += result.seconds
+                    own["later prefills" if turn else "loads and first prefills"][number] += result.first_token_seconds
+                    own["decoding"][number] += result.seconds - result.first_token_seconds
+    for phase in ("loads and first prefills", "later prefills", "decoding", "wall time"):
+        report(phase, {name: list(own[phase].values()) for name, own in seconds.items()})
 
 
 def _scenarios(model):

@@ -41,7 +41,7 @@ def _text(event):
 class Peer:
     name = ""
 
-    def __init__(self, directory, models, options, slots=1):
+    def __init__(self, directory, models, options, slots=1, **settings):
         """`models` gives each name its file, and a name that starts with "hybrid" has MTP."""
         self.directory, self.models, self.options, self.slots = (
             directory / self.name.replace(" ", "-"),
@@ -50,7 +50,7 @@ class Peer:
             slots,
         )
         self.directory.mkdir()
-        self.process = self.url = None
+        self.settings, self.process, self.url = settings, None, None
 
     def __enter__(self):
         self.start()
@@ -113,9 +113,12 @@ class Peer:
 class Served(Peer):
     name = "served"
 
+    def keys(self, model):
+        return {"context": CONTEXT, "slots": self.slots, "mtp": "on" if model.startswith("hybrid") else "off"}
+
     def start(self):
-        tables = {name: {"path": path, "context": CONTEXT, "slots": self.slots} for name, path in self.models.items()}
-        self.daemon = Daemon(self.directory, tables).start()
+        tables = {name: {"path": path} | self.keys(name) for name, path in self.models.items()}
+        self.daemon = Daemon(self.directory, tables, **self.settings).start()
         self.url = self.daemon.url
 
     def stop(self):
@@ -162,6 +165,24 @@ class Router(Bare):
 
     def select(self, model):
         pass
+
+
+class DefaultServed(Served):
+    name = "served on its defaults"
+
+    def keys(self, model):
+        return {}
+
+
+class DefaultBare(Bare):
+    name = "llama-server on its defaults"
+
+    def flags(self, model):
+        return {"model": self.models[model]}
+
+
+class DefaultRouter(DefaultBare, Router):
+    name = "router on its defaults"
 
 
 class ChatOnly(Peer):
@@ -225,12 +246,13 @@ class Ollama(ChatOnly):
 
 
 @contextlib.contextmanager
-def started(kinds, directory, models, options, slots=1):
+def started(kinds, directory, models, options, slots=1, **settings):
+    kinds = [kind for kind in kinds if kind.name not in options.without]
     if Ollama in kinds and not options.ollama:
         print("Ollama is left out: it is not on PATH, and --ollama was not given.")
     with contextlib.ExitStack() as stack:
         present = (kind for kind in kinds if kind is not Ollama or options.ollama)
-        yield [stack.enter_context(kind(directory, models, options, slots)) for kind in present]
+        yield [stack.enter_context(kind(directory, models, options, slots, **settings)) for kind in present]
 
 
-EVERYONE = (Served, Bare, Router, PythonServer, Ollama)
+EVERYONE = (Served, Bare, DefaultBare, Router, PythonServer, Ollama)

@@ -126,18 +126,21 @@ def build(device: str, architectures: list[str], source: Path | None, if_needed:
 @click.command()
 @click.argument("model")
 @click.option(
-    "--budget", default=300.0, type=click.FloatRange(0, min_open=True), help="Seconds to spend (default 300)."
+    "--budget", default=900.0, type=click.FloatRange(0, min_open=True), help="Seconds to spend (default 900)."
 )
+@click.option("--apply", "applies", is_flag=True, help="Write the best set-up to the config.")
 @with_place
 @with_json
-def tune(model: str, budget: float, place: Place, as_json: bool) -> None:
-    """Measure drafting, batch and attention settings, and print the best as config lines.
+def tune(model: str, budget: float, applies: bool, place: Place, as_json: bool) -> None:
+    """Find the slots and drafting with which the model's recorded runs would end soonest.
 
     MODEL is a name in the config, or a GGUF file.
     """
-    from served.cli.tuning import print_report, run_tuning
+    from served.cli.tuning import apply_report, print_report, run_tuning
 
-    (print_json if as_json else print_report)(run_tuning(place, model, budget))
+    (print_json if as_json else print_report)(report := run_tuning(place, model, budget, applies=applies))
+    if applies:
+        apply_report(place, report)
 
 
 @click.command()

@@ -22,6 +22,7 @@ from served.engine.header import MTP
 from served.engine.launcher import SYSTEM_ENGINE_CONFIG, check_kv_type
 from served.engine.log import missing_driver
 from served.engine.memory import may_use_cpu, needs_of
+from served.engine.slots import count_slots
 from served.engine.weights import find_weights, local_path
 from served.errors import ServedError
 from served.gateway.server import bind
@@ -128,7 +129,9 @@ def _model(config: Config, model: ModelConfig, files: FileCache) -> str:
     if not local_path(model, files):
         upstream_key(model)
         return f"served by {model.upstream}" if model.upstream else f"{model.hf}, which is fetched when first needed"
-    weights, gpus = find_weights(model, files), choose_gpus(model)
+    gpus = choose_gpus(model)
+    weights = find_weights(model, files, on_gpu=bool(gpus))
+    slots = count_slots(model, weights, gpus, config, files)
     size, trained = sum(os.path.getsize(path) for _, path in weights.files), weights.header.training_context
     if trained and weights.context > trained and not model.engine_args:
         raise ServedError(f"context = {weights.context} is over the training length. Set context = {trained} or less.")
@@ -137,14 +140,14 @@ def _model(config: Config, model: ModelConfig, files: FileCache) -> str:
         abilities = abilities_of(config.engine.binary, environment(gpus, "/", model.env))
         if weights.speculation == MTP and model.mtp == "auto" and not abilities.has(MTP):
             weights = weights.without_drafting("engine.binary has no MTP")
-        model_arguments(model, weights, gpus, abilities)
+        model_arguments(model, weights, gpus, abilities, slots)
         for flag in re.findall(r"(?m)^--[a-z][\w-]*", "\n".join(model.engine_args)):
             abilities.require(flag.replace("_", "-"), "engine_args")
-    found = f"{size / 1e9:.2f} GB, context {weights.context:,}, {weights.mtp_note or 'has MTP heads'}"
+    found = f"{size / 1e9:.2f} GB, context {weights.context:,}, slots {slots}, {weights.mtp_note or 'has MTP heads'}"
     if not gpus or may_use_cpu(model):
         return found
     needs, memory = needs_of(model, weights, on_gpu=True), memory_bytes(gpus)
-    least, most = (needs.weights + model.slots * each for each in (needs.least_per_slot, needs.most_per_slot))
+    least, most = (needs.weights + slots * each for each in (needs.least_per_slot, needs.most_per_slot))
     if least > memory:
         raise ServedError(
             f"its weights and context need at least {least / 1e9:.1f} GB, and the GPU has {memory / 1e9:.1f}. "

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -12,34 +13,17 @@ from served import logs, state
 from served.cli.options import Place
 from served.cli.output import percent, say, table
 from served.cli.remote import ask
+from served.config.load import find_config
 from served.config.schema import Config, ModelConfig
 from served.engine.files import FileCache
 from served.engine.launcher import Launcher
-from served.engine.tune import Workload, built_in_workload, search
 from served.engine.weights import find_weights, name_of
 from served.errors import LedgerError, ServedError
-from served.ledger import bodies
-from served.ledger.selection import Selection
 from served.records import Json
 from served.reports.models import ModelView
-from served.reports.requests import requests_of
-from served.wire import APIS, body
-
-
-def _recorded(place: Place, model: ModelConfig, context: int) -> Workload:
-    """The last request of each of the model's six latest runs. Empty if there are too few to judge by."""
-    workload = []
-    with contextlib.suppress(LedgerError), place.open() as ledger:
-        for run in reversed(Selection(model=model.name).runs(ledger, 50)):
-            for request in reversed(requests_of(ledger, run)):
-                api = APIS[request.api]
-                fits = request.outcome == "ok" and (request.prompt_tokens or context) < context - 512
-                if fits and request.kind in ("first", "turn") and (raw := bodies.load(ledger, request.id)):
-                    workload.append((api, api.repair(body.decode(raw)[0]).body))
-                    break
-            if len(workload) == 6:
-                break
-    return workload if len(workload) >= 3 else []
+from served.tune.apply import apply_keys
+from served.tune.search import search
+from served.tune.workload import built_in_workload, recorded_workload
 
 
 def _refuse_if_busy(config: Config) -> None:
@@ -49,7 +33,7 @@ def _refuse_if_busy(config: Config) -> None:
             raise ServedError(f"the daemon has {', '.join(busy)} loaded, which would spoil the figures. Stop it first.")
 
 
-def run_tuning(place: Place, name: str, budget_seconds: float) -> Json:
+def run_tuning(place: Place, name: str, budget_seconds: float, *, applies: bool) -> Json:
     logs.start(logging.INFO)
     config = place.config()
     model = config.model_named(name)
@@ -57,16 +41,25 @@ def run_tuning(place: Place, name: str, budget_seconds: float) -> Json:
         model = ModelConfig(name_of(Path(name)), path=os.path.abspath(name))
     if not model or model.upstream:
         raise ServedError(f"{name} is neither a GGUF file nor a model that this config runs.")
+    if applies and model.name not in config.models:
+        raise ServedError(f"--apply needs a model of the config, and {name} is a file.")
     _refuse_if_busy(config)
     file_cache = FileCache(config.state_path)
-    context = find_weights(model, file_cache).context
-    recorded = _recorded(place, model, context)
+    context, workload = find_weights(model, file_cache, on_gpu=False).context, None
+    with contextlib.suppress(LedgerError), place.read() as ledger:
+        workload = recorded_workload(ledger, model.name, context)
+    workload, check = workload or built_in_workload(context), functools.partial(_refuse_if_busy, config)
     with tempfile.TemporaryDirectory(prefix="served-tune-") as scratch:
         launcher = Launcher(file_cache, Path(scratch), Path(scratch))
-        found = asyncio.run(
-            search(launcher, config.engine, model, recorded or built_in_workload(context), budget_seconds)
-        )
-    return {"model": model.name, "workload": f"{len(recorded)} recorded requests" if recorded else "built in"} | found
+        found = asyncio.run(search(launcher, config, model, workload, budget_seconds, check))
+    return {"model": model.name, "workload": workload.name, "trials_at_once": workload.trials_at_once} | found
+
+
+def apply_report(place: Place, report: Json) -> None:
+    file = find_config(place.config_file)
+    assert file
+    apply_keys(file, report["model"], report["config"])
+    logging.getLogger(__name__).info("Wrote that to %s. A running daemon takes it at its next reload.", file)
 
 
 def print_report(report: Json) -> None:
@@ -76,20 +69,22 @@ def print_report(report: Json) -> None:
     def accepted(figures: Json | None) -> str | None:
         return f"{percent(figures['mean'])} ± {percent(figures['spread'])}" if figures else None
 
-    say(f"{report['model']}; workload: {report['workload']}. Mean ± standard deviation over its requests.", bold=True)
+    workload = f"{report['workload']}, {report['trials_at_once']} at once"
+    say(f"{report['model']}; workload: {workload}. Mean ± standard deviation.", bold=True)
     rows = (
         (
             t["setting"],
             rate(t["prefill"]),
             rate(t["decode"]),
             accepted(t["acceptance"]),
+            rate(t["predicted_seconds"]),
             t["error"] or "better" * t["kept"],
         )
         for t in report["trials"]
     )
-    table(("setting", ">prefill tokens/s", ">decode tokens/s", ">drafts accepted", ""), rows)
+    table(("setting", ">prefill tokens/s", ">decode tokens/s", ">drafts accepted", ">batch seconds", ""), rows)
     if report["skipped"]:
-        say(f"The budget ran out before: {', '.join(report['skipped'])}. Raise --budget to try them.")
+        say(f"The budget ran out before {len(report['skipped'])} less promising set-ups. Raise --budget to try them.")
     say(f"\n[models.{json.dumps(report['model'])}]")
     for key, value in report["config"].items():
-        say(f"{key} = {json.dumps(value)}")
+        say(f"# remove {key}" if value is None else f"{key} = {json.dumps(value)}")

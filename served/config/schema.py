@@ -31,6 +31,7 @@ Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$", description="tex
 Texts = Annotated[tuple[Text, ...], Meta(description='a list of quoted texts, such as ["a", "b"]')]
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*$", description="a URL that starts with http:// or https://")]
 Flag = Annotated[bool, Meta(description="true or false, without quotes")]
+SlotCount = Annotated[int, Meta(ge=1, le=256, description='a whole number from 1 to 256, or "auto"')]
 VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 KvType = Literal["f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
 
@@ -47,13 +48,14 @@ class ModelConfig(Struct, frozen=True):
     tokenizer: Text | None = None
     aliases: Texts = ()
     context: Count | None = None
-    slots: Annotated[int, Meta(ge=1, le=256, description="a whole number from 1 to 256")] = 1
+    slots: SlotCount | Literal["auto"] = "auto"
     device: Literal["auto", "cuda", "cpu"] = "auto"
     gpus: Annotated[tuple[CountOrZero, ...], Meta(description="a list of GPU indexes, such as [0, 1]")] = ()
     gpu_layers: CountOrZero | None = None
     kv_type: KvType = "f16"
     mtp: Literal["on", "off", "auto"] = "auto"
     draft_tokens: Count = 3
+    lookup: Flag = False
     draft: Text | None = None
     projector: Text | None = None
     max_output_tokens: Count | None = None
@@ -104,6 +106,7 @@ class Config(Struct, frozen=True):
     api_keys: Texts = ()
     max_loaded: Count = 1
     max_queued: Count = 256
+    max_wait_seconds: Amount = 120
     hold_seconds: Amount = 240
     drain_seconds: Amount = 60
     reroute_side_requests: Flag = False

@@ -26,11 +26,13 @@ _OPTIONAL = (
 )
 
 
-def model_arguments(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu], abilities: Abilities) -> list[str]:
+def model_arguments(
+    model: ModelConfig, weights: Weights, gpus: Sequence[Gpu], abilities: Abilities, slots: int
+) -> list[str]:
     devices = ",".join(f"CUDA{n}" for n in range(len(gpus))) or "none"
     layers = str(model.gpu_layers) if model.gpu_layers is not None else "999" if gpus else "0"
     arguments = [
-        *("--alias", model.name, "--ctx-size", str(weights.context * model.slots), "--parallel", str(model.slots)),
+        *("--alias", model.name, "--ctx-size", str(weights.context * slots), "--parallel", str(slots)),
         *("--gpu-layers", layers, "--slots"),
     ]
 
@@ -51,6 +53,11 @@ def model_arguments(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu], a
         arguments += ["--spec-type", weights.speculation, "--spec-draft-n-max", str(model.draft_tokens)]
         if model.draft:
             arguments += optional("--spec-draft-device", devices) + optional("--spec-draft-ngl", "999" if gpus else "0")
+    if model.lookup:  # of the engine's kinds, this one draws on nothing but the request's own conversation
+        abilities.require("--spec-ngram-map-k-size-n", "lookup")
+        arguments += ["--spec-type", "ngram-map-k", "--spec-ngram-map-k-size-n", "8", "--spec-ngram-map-k-size-m", "16"]
+    if model.warm_start:  # or it would copy every idle slot at every request
+        arguments += optional("--no-cache-idle-slots")
     if weights.embeds:
         batch = str(min(weights.context, 8192))  # an input has to fit in one batch
         arguments += ["--embeddings", "--batch-size", batch, "--ubatch-size", batch]

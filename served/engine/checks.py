@@ -18,15 +18,15 @@ from served.records import Json
 _OFFLOADED_SHARE = 0.97  # the engine leaves a few small tensors out
 
 
-def check_settings(model: ModelConfig, weights: Weights, props: Json) -> None:
+def check_settings(model: ModelConfig, weights: Weights, slots: int, props: Json) -> None:
     settings = props["default_generation_settings"]
     if settings["n_ctx"] < weights.context:
         raise ServedError(
             f"context = {weights.context}, but the engine gave {settings['n_ctx']} tokens; the weights were trained "
             f"for {weights.header.training_context}. Set context = {settings['n_ctx']} or less."
         )
-    if props["total_slots"] != model.slots:
-        raise ServedError(f"slots = {model.slots}, but the engine gave {props['total_slots']}. Set slots to that.")
+    if props["total_slots"] != slots:
+        raise ServedError(f"slots = {slots}, but the engine gave {props['total_slots']}. Set slots to that.")
     for key, wanted in model.sampler.items():
         if not math.isclose(given := settings["params"].get(key, math.nan), wanted, rel_tol=1e-5):
             raise ServedError(

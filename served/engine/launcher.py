@@ -2,17 +2,19 @@
 
 import asyncio
 import dataclasses
+import functools
 import itertools
 import logging
 import os
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from served import sampler
-from served.config.schema import EngineConfig, ModelConfig
+from served import sampler, variables
+from served.config.schema import Config, EngineConfig, ModelConfig
 from served.engine import checks
 from served.engine.abilities import Abilities, abilities_of
 from served.engine.arguments import batch_tokens, dropped_switches, environment, model_arguments
@@ -21,6 +23,7 @@ from served.engine.files import FileCache, FileStamp, file_stamp
 from served.engine.gpu import Gpu, choose_gpus
 from served.engine.header import MTP
 from served.engine.process import EngineCallError, Process
+from served.engine.slots import count_slots, remember_slots
 from served.engine.weights import Weights, find_weights
 from served.errors import ServedError
 from served.records import Condition, Json
@@ -34,6 +37,10 @@ class _NotDraftingError(ServedError):
     pass
 
 
+class _OutOfMemoryError(ServedError):
+    pass
+
+
 @dataclass(frozen=True)
 class Plan:
     """What can be settled before a process starts: the slow work of downloading, compiling and hashing."""
@@ -43,6 +50,7 @@ class Plan:
     abilities: Abilities
     gpus: list[Gpu]
     weights: Weights
+    slots: int
     stamps: dict[str, FileStamp]
     condition: Condition
 
@@ -55,8 +63,13 @@ class Engine:
     log_is_readable: bool
     props: Json
     checkpointed: bool  # its state cannot be wound back, so it resumes only where it made a checkpoint
+    start_seconds: float = 0  # without the downloading, compiling and hashing that only its first load needs
     launch: int | None = None  # its record in the ledger
     samplers_used: dict[str, Json] = dataclasses.field(default_factory=dict)  # by the overrides that led to each
+
+    @functools.cached_property
+    def snapshot_key(self) -> str:
+        return variables.snapshot_key(self.condition)
 
     @property
     def output_limit(self) -> int | None:
@@ -90,24 +103,42 @@ class Launcher:
             stale.unlink()
         self._sockets_fd = os.open(runtime_dir, os.O_RDONLY)
 
-    def plan(self, model: ModelConfig, config: EngineConfig) -> Plan:
+    def plan(self, model: ModelConfig, config: Config) -> Plan:
         gpus = choose_gpus(model)
-        weights = find_weights(model, self.file_cache)
+        weights = find_weights(model, self.file_cache, on_gpu=bool(gpus))
         check_kv_type(model, gpus)
         if dropped := dropped_switches(model):
             log.warning("%s: the engine does not get %s. Set it in the model's `env`.", model.name, ", ".join(dropped))
-        binary = config.binary or str(
+        binary = config.engine.binary or str(
             find_engine(gpus)
             or build_engine(architectures_of(gpus), gpus[0].driver if gpus else None, self.file_cache.stopping)
         )
         stamps = {path: file_stamp(path) for _, path in weights.files}
         abilities = Abilities()
-        if config.binary:
+        if config.engine.binary:
             abilities = abilities_of(binary, environment(gpus, str(self._runtime_dir), model.env))
-        return Plan(model, binary, abilities, gpus, weights, stamps, weights.hashed(self.file_cache))
+        slots = count_slots(model, weights, gpus, config, self.file_cache)
+        return Plan(model, binary, abilities, gpus, weights, slots, stamps, weights.hashed(self.file_cache))
 
-    async def launch(self, model: ModelConfig, config: EngineConfig) -> Engine:
+    async def launch(self, model: ModelConfig, config: Config) -> Engine:
         plan = await asyncio.to_thread(self.plan, model, config)
+        planned_slots = plan.slots
+        while True:
+            try:
+                started, engine = time.monotonic(), await self._start_drafting(plan, config.engine)
+                break
+            except _OutOfMemoryError:
+                if model.slots != "auto" or plan.slots == 1:
+                    raise
+                log.warning("%s: %d slots do not fit, so it is tried with fewer.", model.name, plan.slots)
+                plan = dataclasses.replace(plan, slots=plan.slots - 1)
+        if plan.slots != planned_slots:
+            remember_slots(model, plan.weights, plan.gpus, self.file_cache, plan.slots)
+        engine.start_seconds = time.monotonic() - started
+        return engine
+
+    async def _start_drafting(self, plan: Plan, config: EngineConfig) -> Engine:
+        model = plan.model
         try:
             return await self._start(plan, config)
         except _NotDraftingError as error:
@@ -121,10 +152,10 @@ class Launcher:
     async def _start(self, plan: Plan, config: EngineConfig) -> Engine:
         if plan.weights.speculation == MTP and not plan.abilities.has(MTP):
             raise _NotDraftingError("engine.binary has no MTP.")
-        command = [plan.binary, *model_arguments(plan.model, plan.weights, plan.gpus, plan.abilities)]
+        command = [plan.binary, *model_arguments(plan.model, plan.weights, plan.gpus, plan.abilities, plan.slots)]
         command += ["--slot-save-path", str(self._snapshot_dir)] if plan.abilities.has("--slot-save-path") else []
-        variables = environment(plan.gpus, str(self._runtime_dir), plan.model.env)
-        process = await Process.start(command, variables, plan.model.directory, self._sockets_fd)
+        its_environment = environment(plan.gpus, str(self._runtime_dir), plan.model.env)
+        process = await Process.start(command, its_environment, plan.model.directory, self._sockets_fd)
         try:
             try:
                 async with asyncio.timeout(config.load_timeout_seconds):
@@ -136,8 +167,10 @@ class Launcher:
             except EngineCallError as error:
                 reason = await process.how_it_ended() or f"the engine failed its first request: {error}"
                 said = "" if reason == process.log.no_driver else process.log.last_words()
-                is_mtp = _blames_mtp(plan, said) and not process.log.out_of_memory
-                raise (_NotDraftingError if is_mtp else ServedError)(f"{reason} {said}".strip()) from None
+                kind = _NotDraftingError if _blames_mtp(plan, said) else ServedError
+                if process.log.out_of_memory or "SIGKILL" in reason:  # which is how the kernel says so
+                    kind = _OutOfMemoryError
+                raise kind(f"{reason} {said}".strip()) from None
         except BaseException:
             await process.stop()
             raise
@@ -145,12 +178,12 @@ class Launcher:
     async def _examine(self, plan: Plan, process: Process) -> Engine:
         model, weights = plan.model, plan.weights
         props = await process.call("/props")
-        checks.check_settings(model, weights, props)
+        checks.check_settings(model, weights, plan.slots, props)
         mtp, drafts, readable = weights.speculation == MTP, False, False
         if not weights.embeds:
             if plan.gpus:
                 await checks.run_full_batch(process, min(batch_tokens(model), weights.context - 2))
-            drafts, readable = await checks.try_generating(process, model.slots, drafting=mtp)
+            drafts, readable = await checks.try_generating(process, plan.slots, drafting=mtp)
             if not readable:
                 log.warning("%s: this engine's log has no timings, so some draft counts will be null.", model.name)
         if mtp and not drafts:
@@ -186,7 +219,7 @@ class Launcher:
             env=model.env or None,
             driver=plan.gpus[0].driver if plan.gpus else None,
             context=settings["n_ctx"],
-            slots=model.slots,
+            slots=plan.slots,
             kv_type=model.kv_type,
             sampler=defaults,
             sampler_sources=checks.sampler_sources(model, weights, defaults),
@@ -194,6 +227,7 @@ class Launcher:
             mtp_note=weights.mtp_note,
             speculation=weights.speculation,
             draft_tokens=model.draft_tokens if weights.speculation else None,
+            lookup=model.lookup or None,
             warm_start=model.warm_start and plan.abilities.has("--slot-save-path"),
             max_output_tokens=model.max_output_tokens,
             pin=model.pin or None,

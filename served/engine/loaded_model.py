@@ -15,15 +15,19 @@ ChooseSlot = Callable[[Engine, list[int]], int]
 @dataclass(eq=False)
 class LoadedModel:
     model: ModelConfig
-    free_slots: list[int]  # least recently used first
+    free_slots: list[int] = field(default_factory=list)  # least recently used first
     state: Literal["loading", "ready", "stopping"] = "loading"
     engine: Engine | None = None
-    leases: int = 0
+    running_since: list[float] = field(default_factory=list)  # for each lease
     outdated: bool = False
     ready_at: float = 0
     used_at: float = field(default_factory=time.monotonic)
     leaving_for: str | None = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def leases(self) -> int:
+        return len(self.running_since)
 
     def dismiss(self, reason: str) -> None:
         self.state, self.leaving_for = "stopping", reason
@@ -36,6 +40,7 @@ class Lease:
     engine: Engine
     slot: int | None
     swapped_out: str | None
+    since: float
 
 
 @dataclass(eq=False)

@@ -39,12 +39,19 @@ def offloadable_bytes(weights: Weights) -> int:
     return sum(shard.layer_bytes for shard in weights.shards) + head + output
 
 
+def _cache_bytes(model: ModelConfig, weights: Weights, tokens: int) -> int:
+    return int(sum(shard.cache_width for shard in weights.shards) * tokens * _BITS[model.kv_type] / 8)
+
+
+def slot_bytes(model: ModelConfig, weights: Weights, tokens: int) -> int:
+    state = sum(shard.recurrent_layers for shard in weights.shards) * weights.header.state_bytes
+    copies = 1 + model.draft_tokens * bool(weights.speculation)  # a draft that is refused has to be undone
+    return _cache_bytes(model, weights, tokens) + state * copies
+
+
 def needs_of(model: ModelConfig, weights: Weights, *, on_gpu: bool) -> Needs:
     main = offloadable_bytes(weights) if on_gpu else sum(os.path.getsize(p) for r, p in weights.files if r == "model")
     others = sum(os.path.getsize(path) for role, path in weights.files if role != "model")
-    cache = sum(shard.cache_width for shard in weights.shards) * weights.context * _BITS[model.kv_type] / 8
-    state = sum(shard.recurrent_layers for shard in weights.shards) * weights.header.state_bytes
-    least = 0 if has_flag(model.engine_args, _CACHE_ON_CPU_FLAGS) else cache
-    least *= _WINDOWED_SHARE if weights.header.has_window else 1
-    copies = 1 + model.draft_tokens * bool(weights.speculation)  # a draft that is refused has to be undone
-    return Needs(main + others, int(least), int(cache + state * copies))
+    least = 0 if has_flag(model.engine_args, _CACHE_ON_CPU_FLAGS) else _cache_bytes(model, weights, weights.context)
+    share = _WINDOWED_SHARE if weights.header.has_window else 1
+    return Needs(main + others, int(least * share), slot_bytes(model, weights, weights.context))

@@ -1,4 +1,4 @@
-"""Loads models on demand, within `max_loaded`, and hands out their slots in order of arrival.
+"""Loads models on demand, within `max_loaded`, and hands out each one's slots in order of arrival.
 
 One task owns each engine from start to exit. Every change of state ends in `_dispatch`, which never awaits, so no
 decision can race with another.
@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+import math
 import signal
 import time
 from collections import defaultdict
@@ -19,6 +20,7 @@ from served.config.schema import Config, ModelConfig
 from served.engine.launcher import Engine, Launcher
 from served.engine.loaded_model import Backoff, ChooseSlot, Lease, LoadedModel, Waiter
 from served.engine.process import EngineCallError
+from served.engine.turns import Turn
 from served.errors import LedgerError, RequestError, ServedError
 from served.records import Launch
 
@@ -42,6 +44,13 @@ class Pool:
         self._left_for: dict[str, str] = {}
         self._owners: dict[asyncio.Task[None], LoadedModel] = {}
         self._closing = False
+        self._load_seconds: dict[str, float] = {}
+        self._unload_seconds: dict[str, float] = {}
+        self._contested_at = -math.inf  # when requests for different models were last open together
+        self._timer: asyncio.TimerHandle | None = None
+
+    def would_wait(self, name: str) -> bool:
+        return not ((resident := self.loaded.get(name)) and resident.free_slots)
 
     @contextlib.asynccontextmanager
     async def lease(self, name: str, choose_slot: ChooseSlot | None) -> AsyncIterator[Lease]:
@@ -59,7 +68,7 @@ class Pool:
                 self.waiters.remove(waiter)
             elif not waiter.granted.exception():
                 lease = waiter.granted.result()
-                lease.resident.leases -= 1
+                lease.resident.running_since.remove(lease.since)
                 lease.resident.used_at = time.monotonic()
                 lease.resident.free_slots += [] if lease.slot is None else [lease.slot]
                 lease.resident.changed.set()
@@ -106,6 +115,9 @@ class Pool:
         await asyncio.gather(*self._owners, return_exceptions=True)
 
     def _dispatch(self) -> None:
+        now = time.monotonic()
+        if len({waiter.name for waiter in self.waiters} | {name for name, r in self.loaded.items() if r.leases}) > 1:
+            self._contested_at = now
         claimed: dict[LoadedModel, Waiter] = {}  # loaded models that an earlier waiter needs emptied
         for waiter in [] if self._closing else list(self.waiters):
             model, resident = self._config.models.get(waiter.name), self.loaded.get(waiter.name)
@@ -113,8 +125,9 @@ class Pool:
             if model is None or model.upstream:
                 self._refuse(waiter, RequestError(404, f"{waiter.name} was removed from the config."))
             elif resident and not resident.outdated and resident.state != "stopping":
-                # Whoever waited for a load is served by it; later arrivals queue behind the swap.
-                if resident not in claimed or waiter.since <= resident.ready_at:
+                # Whoever waited for a load is served by it. Later arrivals are, for as long as the model's turn lasts.
+                turn = self._turn(resident, claimed[resident]) if resident in claimed else None
+                if not turn or waiter.since <= resident.ready_at or turn.admits(now, resident.running_since):
                     self._try_grant(waiter, resident)
             elif time.monotonic() < backoff.retry_at:
                 if backoff.load_error:
@@ -126,11 +139,32 @@ class Pool:
                 waiter.evicts = resident or min(others, key=functools.partial(_reluctance, waiter), default=None)
                 if waiter.evicts:
                     claimed.setdefault(waiter.evicts, waiter)
+        self._dismiss_idle(claimed, now)
+
+    def _turn(self, resident: LoadedModel, claimant: Waiter) -> Turn:
+        name = resident.model.name
+        load = max(self._load_seconds.get(each, 0) for each in (name, claimant.name))
+        swap_seconds = load + self._unload_seconds.get(name, 0)
+        return Turn(resident.ready_at, swap_seconds, claimant.since, self._config.max_wait_seconds)
+
+    def _dismiss_idle(self, claimed: dict[LoadedModel, Waiter], now: float) -> None:
+        """Where one trial runs at a time, nobody comes back to the loaded model, so there is no pause to wait out."""
+        is_parallel, later = now - self._contested_at < self._config.max_wait_seconds, []
         for resident in self.loaded.values():
-            if resident.state == "ready" and not resident.leases and (resident.outdated or resident in claimed):
-                if not resident.outdated:
-                    claimed[resident].swapped_out = resident.model.name
-                resident.dismiss("reload" if resident.outdated else "swap")
+            if resident.state != "ready" or resident.leases:
+                continue
+            if resident.outdated:
+                resident.dismiss("reload")
+            elif claimant := claimed.get(resident):
+                if is_parallel and (until := self._turn(resident, claimant).idle_until(resident.used_at)) > now:
+                    later.append(until)
+                else:
+                    claimant.swapped_out = resident.model.name
+                    resident.dismiss("swap")
+        if self._timer:
+            self._timer.cancel()
+        if later:
+            self._timer = asyncio.get_running_loop().call_later(min(later) - now + 0.001, self._dispatch)
 
     def _try_grant(self, waiter: Waiter, resident: LoadedModel) -> None:
         if not resident.engine or not resident.engine.process.alive or (waiter.choose_slot and not resident.free_slots):
@@ -138,16 +172,16 @@ class Pool:
         slot = waiter.choose_slot(resident.engine, resident.free_slots) if waiter.choose_slot else None
         if slot is not None:
             resident.free_slots.remove(slot)
-        resident.leases += 1
+        resident.running_since.append(now := time.monotonic())
         self.waiters.remove(waiter)
-        waiter.granted.set_result(Lease(resident, resident.engine, slot, waiter.swapped_out))
+        waiter.granted.set_result(Lease(resident, resident.engine, slot, waiter.swapped_out, now))
 
     def _refuse(self, waiter: Waiter, error: Exception) -> None:
         self.waiters.remove(waiter)
         waiter.granted.set_exception(error)
 
     def _start_loading(self, model: ModelConfig, replaced: str | None) -> None:
-        resident = self.loaded[model.name] = LoadedModel(model, list(range(model.slots)))
+        resident = self.loaded[model.name] = LoadedModel(model)
         task = asyncio.create_task(self._own(resident, replaced))
         self._owners[task] = resident
         task.add_done_callback(self._owners.pop)
@@ -156,7 +190,7 @@ class Pool:
         name, engine = resident.model.name, None
         try:
             started = time.monotonic()
-            engine = await self._launcher.launch(resident.model, self._config.engine)
+            engine = await self._launcher.launch(resident.model, self._config)
             seconds, reason = round(time.monotonic() - started, 3), self._left_for.get(name, "start")
             engine.launch = await self._record_launch(
                 Launch(
@@ -171,7 +205,8 @@ class Pool:
             log.info("%s: %s", name, _summary(engine, seconds))
             self.backoffs[name].load_error = None
             resident.engine, resident.state, resident.ready_at = engine, "ready", time.monotonic()
-            resident.used_at = resident.ready_at
+            resident.used_at, resident.free_slots = resident.ready_at, list(range(engine.plan.slots))
+            self._load_seconds[name] = engine.start_seconds
             self._dispatch()
             await self._stay(resident, engine)
         except Exception as error:
@@ -200,7 +235,9 @@ class Pool:
             self.backoffs.pop(name, None)
         if resident.leaving_for:
             log.info("%s: unloading (%s)", name, resident.leaving_for)
+            started = time.monotonic()
             await self._before_unload(engine)
+            self._unload_seconds[name] = time.monotonic() - started
         else:
             asyncio.get_running_loop().call_later(self.backoffs[name].add(None) + 0.01, self._dispatch)
             log.error("%s: %s %s", name, await engine.process.how_it_ended(), engine.process.log.last_words())
@@ -223,4 +260,5 @@ def _reluctance(waiter: Waiter, resident: LoadedModel) -> tuple[bool | float, ..
 
 def _summary(engine: Engine, seconds: float) -> str:
     condition = engine.condition
-    return f"loaded in {seconds:.1f} s on {condition.device}, context {condition.context}, {condition.mtp_summary}"
+    sizes = f"context {condition.context}, slots {condition.slots}"
+    return f"loaded in {seconds:.1f} s on {condition.device}, {sizes}, {condition.mtp_summary}"

@@ -67,7 +67,7 @@ def local_path(model: ModelConfig, file_cache: FileCache) -> str | None:
     return hub.local_path(model.hf, file_cache) if model.hf else model.path
 
 
-def find_weights(model: ModelConfig, file_cache: FileCache) -> Weights:
+def find_weights(model: ModelConfig, file_cache: FileCache, *, on_gpu: bool) -> Weights:
     files = _shards("model", model.path or hub.download(model.hf or "", file_cache), file_cache)
     shards = [file_cache.header(path) for _, path in files]
     draft = _shards("draft", model.draft, file_cache) if model.draft else []
@@ -79,14 +79,16 @@ def find_weights(model: ModelConfig, file_cache: FileCache) -> Weights:
         raise ServedError(
             f'mtp = "on", but {name} has no MTP heads. Use a GGUF that includes them, or set mtp = "off".'
         )
-    mtp = has_heads and model.mtp != "off" and not model.embeddings
+    is_wanted = model.mtp == "on" or (model.mtp == "auto" and (on_gpu or bool(draft)))
+    mtp = has_heads and is_wanted and not model.embeddings
     speculation = MTP if mtp else draft_type if draft and not has_heads else None
     files += draft if speculation else []
     files += _shards("projector", model.projector, file_cache) if model.projector else []
     for argument in model.engine_args:
         for name in re.findall(r"[^,]+?\.gguf", argument):
             files += _shards("adapter", os.path.join(model.directory, name), file_cache)
-    note = None if mtp else "turned off in the config" if has_heads else "the weights have no MTP heads"
+    why_not = 'on the CPU it needs mtp = "on"' if model.mtp == "auto" and not is_wanted else "turned off in the config"
+    note = None if mtp else why_not if has_heads else "the weights have no MTP heads"
     embeds = model.embeddings or shards[0].is_embedding
     return Weights(files, shards, context_of(model, shards[0]), speculation, note, embeds)
 

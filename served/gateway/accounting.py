@@ -5,6 +5,7 @@ import contextlib
 
 from served import sampler, variables
 from served.engine.launcher import Engine
+from served.engine.log import Report
 from served.engine.process import EngineCallError
 from served.gateway.exchange import Exchange
 from served.records import Json
@@ -18,7 +19,7 @@ def _primed(start: Start) -> int:
     return start.primed.tokens if start.primed else 0
 
 
-async def complete(engine: Engine, slot: int, exchange: Exchange, start: Start) -> None:
+async def complete(engine: Engine, slot: int, exchange: Exchange, start: Start) -> Report | None:
     api, reply, counts = exchange.api, exchange.reply, exchange.reply.counts
     report = await engine.process.log.report(slot, counts.output_tokens) if engine.log_is_readable else None
     if report:
@@ -42,6 +43,7 @@ async def complete(engine: Engine, slot: int, exchange: Exchange, start: Start) 
             min(len(tokens), counts.output_tokens or 0) if reply.text or reply.calls else counts.output_tokens or 0
         )
     exchange.events.amend_ending(lambda data: api.conclude(data, reply, thought))
+    return report
 
 
 async def sampler_changes(engine: Engine, slot: int, exchange: Exchange, overrides: Json) -> Json:

@@ -32,6 +32,8 @@ class Local:
     async def answer(self, exchange: Exchange, writer: ResponseWriter) -> bytes:
         api, prompt_key = exchange.api, _prompt_key(exchange)
         choose = functools.partial(self._prefix_cache.choose_slot, prompt_key=prompt_key) if api.takes_slot else None
+        if prompt_key and prompt_key.is_first_request and self._pool.would_wait(exchange.model_name):
+            self._prefix_cache.forks.see(_origin(exchange), prompt_key)  # so that those ahead know what it shares
         queued_at = exchange.elapsed()
         try:
             async with self._pool.lease(exchange.model_name, choose) as lease:
@@ -74,7 +76,8 @@ class Local:
         forwarding = asyncio.create_task(_forward(engine, exchange, writer, body, start))
         try:
             await asyncio.shield(forwarding)
-            await accounting.complete(engine, slot, exchange, start)
+            if report := await accounting.complete(engine, slot, exchange, start):
+                self._prefix_cache.keeper.measured_prefill(engine, report.computed_tokens, report.prefill_seconds)
             if overrides:
                 exchange.sampler_changes = await accounting.sampler_changes(engine, slot, exchange, overrides)
             tokens = (reply.counts.prompt_tokens or 0) + (reply.counts.output_tokens or 0)

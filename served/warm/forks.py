@@ -4,10 +4,10 @@ from collections import deque
 from typing import NamedTuple
 
 from served.engine.launcher import Engine
+from served.warm.keeper import WORTHWHILE_BYTES
 from served.warm.prompt_key import PromptKey, shared_length
 from served.wire.api import Primed
 
-WORTHWHILE_BYTES = 1024  # about 250 tokens
 _WORTHWHILE_TOKENS = 128
 _REMEMBERED_SERIES, _REMEMBERED_BYTES = 24, 512 << 10
 
@@ -21,19 +21,25 @@ class Forks:
     def __init__(self) -> None:
         self._preambles: dict[tuple[str, ...], deque[bytes]] = {}  # the series that ran last comes last
 
-    def choose(self, origin: Origin, prompt_key: PromptKey) -> tuple[int, bool]:
-        """Returns the offset at which to snapshot a first request, and whether it is a guess."""
-        task, directory = prompt_key.text_start(prompt_key.last_user), origin.directory
+    def see(self, origin: Origin, prompt_key: PromptKey) -> list[bytes]:
+        """Notes a first request, and returns the others of its series."""
         earlier = self._preambles[origin.series] = self._preambles.pop(origin.series, deque(maxlen=4))
         if len(self._preambles) > _REMEMBERED_SERIES:
             del self._preambles[next(iter(self._preambles))]
-        preamble = prompt_key.data[: min(task, _REMEMBERED_BYTES)]
-        fork = max((shared_length(preamble, other) for other in earlier), default=0)
-        if preamble not in earlier:
-            earlier.append(preamble)
-        if guessed := fork < WORTHWHILE_BYTES:
+        others, own = list(earlier), prompt_key.data[:_REMEMBERED_BYTES]
+        if own not in earlier:
+            earlier.append(own)
+        return [other for other in others if other != own]
+
+    def choose(self, origin: Origin, prompt_key: PromptKey) -> int:
+        """The offset at which to snapshot a first request. Until its series has had another, it is a guess."""
+        task, directory = prompt_key.text_start(prompt_key.last_user), origin.directory
+        fork = max((shared_length(prompt_key.data, other) for other in self.see(origin, prompt_key)), default=0)
+        if task > fork - task:  # or else most of what they share is in the user's message, ahead of the task
+            fork = min(fork, task)
+        if fork < WORTHWHILE_BYTES:
             fork = min(task, prompt_key.first_mention(directory)) if directory and len(directory) > 1 else task
-        return prompt_key.line_start(fork), guessed
+        return prompt_key.line_start(fork)
 
 
 class Primer:

@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 DIRECTORY = "snapshots"
 LEDGER_RESERVE_BYTES = 2 << 30
 MAX_SNAPSHOTS = 512
-_BYTES_PER_TOKEN_GUESS = 256 << 10  # until one has been saved; about that of a dense 32B model
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -32,6 +31,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     tokens: int
     size_bytes: int
     created: float
+    prefill_rate: float  # tokens a second, when it was made
     checksum: str = ""
 
 
@@ -68,12 +68,6 @@ class Snapshots:
     def all(self) -> list[Snapshot]:
         return list(self._by_name.values())
 
-    def best(self, key: str, data: bytes) -> tuple[int, Snapshot | None]:
-        """The longest match, and of equals the smallest."""
-        found = [(s.prefix.usable(data), -s.size_bytes, s) for s in self.all() if s.key == key]
-        length, _, snapshot = max(found, key=lambda match: match[:2], default=(0, 0, None))
-        return (length, snapshot) if length else (0, None)
-
     def is_intact(self, snapshot: Snapshot) -> bool:
         with contextlib.suppress(OSError):
             return _checksum(self.directory / snapshot.name) == snapshot.checksum
@@ -84,11 +78,6 @@ class Snapshots:
             self._by_name[snapshot.name] = snapshot
             with contextlib.suppress(OSError):
                 os.utime(self.directory / f"{snapshot.name}.json")
-
-    def make_room(self, key: str, tokens: int) -> bool:
-        """Whether a snapshot of this many tokens can be written without crowding the ledger."""
-        rates = [s.size_bytes / s.tokens for s in self.all() if s.key == key]
-        return self.trim(int(tokens * min(rates, default=_BYTES_PER_TOKEN_GUESS)))
 
     def seal(self, snapshot: Snapshot) -> Snapshot:
         """Slow, so run it on a thread. No fsync: a file that did not reach the disk fails its checksum."""

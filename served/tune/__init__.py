@@ -1,0 +1,1 @@
+"""`served tune`: the workload, the search, and writing the result."""

@@ -1,0 +1,110 @@
+"""Trials at once: slots, shared prefills, conversations that lose their slot, and models that take turns."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from served.engine.memory import Needs
+from served.engine.slots import slots_that_fit
+from served.engine.turns import Turn
+from served.warm.costs import Meter, Rates, restore_gain, save_gain
+from tests.conftest import hosted, journal, write_script
+from tests.support import models
+from tests.support.daemon import until
+from tests.support.shapes import prose
+
+GB = 10**9
+ON_A_GPU, ON_A_CPU = Rates(2500, 1.5 * GB, 2 * GB), Rates(40, 1.5 * GB, 2 * GB)
+
+
+@pytest.mark.parametrize(
+    ("memory", "others", "max_loaded", "slots"),
+    [(80, [], 1, 4), (26, [], 1, 2), (10, [], 1, 1), (48, [20], 1, 4), (48, [20], 2, 1), (60, [5, 20], 2, 3)],
+)
+def test_as_many_slots_as_fit_beside_the_models_that_may_be_loaded_too(memory, others, max_loaded, slots):
+    assert slots_that_fit(memory * GB, Needs(16 * GB, 0, 4 * GB), [size * GB for size in others], max_loaded) == slots
+
+
+def test_automatic_slots_never_fail_a_load_that_fewer_survive_and_stay_as_they_were(scripted):
+    daemon = scripted({"most_slots": 2}, {"m": hosted(slots="auto")})
+    assert daemon.record(daemon.chat())["condition"]["slots"] == 2
+    write_script(daemon.directory, {})
+    assert daemon.restart().record(daemon.chat())["condition"]["slots"] == 2
+    assert len(journal(daemon, "start")) == 4
+
+
+def test_a_save_or_restore_happens_only_where_it_gains():
+    assert restore_gain(ON_A_GPU, 15 * GB, 250) < 0 < restore_gain(ON_A_GPU, 2 * GB, 30_000)
+    assert restore_gain(ON_A_CPU, 2 * GB, 250) == pytest.approx(5.25)
+    assert save_gain(ON_A_GPU, 2 * GB, 30_000, 0.1) < 0 < save_gain(ON_A_GPU, 2 * GB, 30_000, 0.5)
+    assert save_gain(ON_A_GPU._replace(restore_bytes_per_second=0.1 * GB), 2 * GB, 30_000, 100) < 0
+    meter = Meter(250e6, 0.25)
+    meter.add(1e6, 0.05)  # mostly the call's own time
+    assert meter.rate > 0.8 * GB
+    meter.add(4 * GB, 40)
+    assert meter.rate < 0.11 * GB
+
+
+@pytest.mark.parametrize(("kind", "slots"), [("hybrid", 1), ("hybrid", 3), ("attention", 2)])
+@pytest.mark.parametrize("has_system", [True, False])
+def test_trials_share_one_prefill_and_a_conversation_that_lost_its_slot_comes_back(serve, kind, slots, has_system):
+    daemon, preamble = serve({"m": hosted(models.model(kind, width=256), slots=slots)}), prose(1200)
+
+    def trial(number):
+        task = prose(50, number)
+        opening = [("system", preamble), ("user", task)] if has_system else [("user", f"{preamble}\n{task}")]
+        usages = []
+        for turn in range(3):
+            messages = [{"role": role, "content": text} for role, text in opening]
+            usages.append(daemon.chat(messages=messages, max_tokens=1).json["usage"])
+            opening += [("assistant", "Go on."), ("user", prose(150, f"{number} {turn}"))]
+        return usages
+
+    with ThreadPoolExecutor(4) as pool:
+        trials = list(pool.map(trial, range(4)))
+    computed = sum(u["prompt_tokens"] - u["prompt_tokens_details"]["cached_tokens"] for t in trials for u in t)
+    assert computed < 1.1 * (sum(t[-1]["prompt_tokens"] for t in trials) - 3 * 1200)
+
+
+def test_a_turn_lasts_twenty_swaps_within_the_bound_and_a_long_reply_leaves_no_slot_idle():
+    turn = Turn(ready_at=0, swap_seconds=3, wanted_at=10, max_wait_seconds=120)
+    assert (turn.end, turn.idle_until(20), turn.idle_until(58)) == (60, 26, 60)
+    assert [turn.admits(*case) for case in ((59, []), (61, []), (61, [50]), (70, [65]), (131, [50]))] == [
+        *(True, False, True, False, False)
+    ]
+    assert (turn._replace(swap_seconds=60).end, turn._replace(wanted_at=900).end) == (130, 900)
+
+
+def test_a_model_stays_through_its_trials_pauses(scripted):
+    daemon = scripted({"load_seconds": 1}, {"m": hosted(), "b": hosted()})
+
+    def trial(model):
+        for _ in range(5):
+            assert daemon.chat(model=model).status == 200
+            time.sleep(0.05)
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(trial, "m")
+        until(lambda: journal(daemon, "start"))
+        trial("b")
+        first.result()
+    assert "".join(entry["model"] for entry in journal(daemon, "request")) == "mmmmmbbbbb"
+
+
+def test_lookup_drafts_from_the_conversation_changes_no_greedy_word_and_proves_no_mtp(serve):
+    path = models.model(scale=1.0)
+    tables = {"plain": {"mtp": "off"}, "lookup": {"mtp": "off", "lookup": True}, "both": {"mtp": "on", "lookup": True}}
+    daemon = serve({name: hosted(path, **keys) for name, keys in tables.items()})
+    line = "one two three four five six seven eight nine ten eleven twelve. "
+    forced = {"grammar": f'root ::= "{line}"+', "temperature": 0, "max_tokens": 96}
+    texts, records = set(), []
+    for name in tables:
+        texts.add(
+            daemon.chat(line * 4, model=name, temperature=0, max_tokens=48).json["choices"][0]["message"]["content"]
+        )
+        records.append(daemon.record(daemon.chat(line * 4, model=name, **forced)))
+    assert len(texts) == 1
+    assert [(r["condition"]["mtp"], r["condition"]["lookup"], r["draft_tokens"] > 0) for r in records] == [
+        *((False, None, False), (False, True, True), (True, True, True))
+    ]
