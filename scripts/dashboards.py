@@ -59,12 +59,12 @@ def annotation(name, colour, expression):
 
 
 def prompt_growth():
-    first = (f"served_first_request_tokens{{{CLIENT}}}", SERIES)
+    preamble = (f"sum without (part) (served_preamble_tokens{{{CLIENT}}})", SERIES)
     reference = (f"served_preamble_reference_tokens{{{CLIENT}}}", f"reference: {SERIES}")
     parts = (f"avg by (part) (served_preamble_tokens{{{CLIENT}}})", "{{part}}")
     hit_rate = (f"{rate('served_cached_tokens_total')} / {rate('served_prompt_tokens_total')}", WHERE)
     panels = [
-        panel("First-request tokens against the reference", "short", first, reference, width=24, steps=True),
+        panel("The preamble against its reference", "short", preamble, reference, width=24, steps=True),
         panel("The preamble by part (mean of the chosen series)", "short", parts, stacked=True, steps=True),
         panel("Room left to work", "short", (f"served_room_tokens{{{CLIENT}}}", SERIES), steps=True),
         panel("Cache hit rate", "percentunit", hit_rate),

@@ -94,7 +94,7 @@ def test_every_page_renders_and_markup_stays_text(shared):
         page = shared.call(path, None, key)
         assert (page.status, re.search(rb"<script|<i>|<b>\.md", page.raw)) == (200, None)
     assert b"&lt;script&gt;" in page.raw
-    assert [shared.call(path, None, key).status for path in ("/show/nope", "/alarms/9999", "/runs?select=x")] == [
+    assert [shared.call(path, None, key).status for path in ("/show/nope", "/alarms/9999", "/runs?select=x=")] == [
         404,
         404,
         400,

@@ -198,7 +198,6 @@ def test_nothing_that_an_agent_can_call_shows_text_or_paths(shared):
         "/alarms",
         "/api/requests",
         "/api/show/1",
-        "/?token=x",
     ):
         assert shared.call(path, headers={"authorization": "Bearer dummy"}).status == 401
     assert shared.call("/models", headers={"accept": "text/html"}).status == 401

@@ -128,7 +128,10 @@ def ledger_size(directory, options):
         daemons = [stack.enter_context(Daemon(directory / size, tables, engine=engine)) for size in ("small", "large")]
 
         def get(daemon, path):
-            assert daemon.call(path, None, {"authorization": f"Bearer {daemon.token}"}).status == 200
+            assert (
+                daemon.call(path, None, {"authorization": f"Bearer {daemon.token}", "accept": "text/html"}).status
+                == 200
+            )
 
         def run_and_check(daemon):
             daemon.call(*Run().request())
@@ -153,7 +156,9 @@ def ledger_size(directory, options):
             "transcript r7",
         ):
             side_by_side(f"served {command}", [lambda d=d, c=command: d.cli(*c.split()) for d in daemons], rounds)
-        for path in ("/", "/runs", "/show/r7", "/alarms", "/api/requests", "/metrics"):
+        pages = ("/", "/series?client=pi&model=a&profile=clean", "/runs", "/runs?model=a&page=3", "/show/r7")
+        pages += ("/transcript/r7", "/report?batch=b", "/report?task=t1&against=task=t2", "/alarms", "/models")
+        for path in (*pages, "/api/requests", "/metrics"):
             side_by_side(f"GET {path}", [lambda d=d, p=path: get(d, p) for d in daemons], rounds)
         side_by_side("a new run, analysed and checked", [lambda d=d: run_and_check(d) for d in daemons], rounds)
         side_by_side(

@@ -22,5 +22,5 @@ def publish(ledger: Ledger) -> None:
 def publish_reference(ledger: Ledger, history: History, reference: Reference) -> None:
     if reference.scope == SHARED:
         totals = Totals(ledger, **reference.series._asdict())
-        totals.set("served_preamble_reference_tokens", pinned_tokens(history.observe(reference.request), reference))
+        totals.set("served_preamble_reference_tokens", pinned_tokens(history.observe(reference.latest), reference))
         totals.add("served_alarm_firing", 0, rule="jump")

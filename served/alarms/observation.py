@@ -153,6 +153,10 @@ class Observation:
     def is_sibling_client(self) -> bool:
         return self.request.client != self.fingerprint.identity.name
 
+    @property
+    def project_tokens(self) -> int:
+        return drift.size(self.held(Scope("files")))
+
     def held(self, scope: Scope) -> Items:
         """Its parts that are held to a reference of this scope. Text with no name may be the scaffold's business."""
         learns = self.fingerprint.identity.learns

@@ -52,12 +52,10 @@ def pinned_items(seen: Observation, reference: Reference) -> Items:
 
 
 def pinned_tokens(seen: Observation, reference: Reference) -> int:
-    pinned = seen.other(reference.request)
-    return (
-        preamble_tokens(pinned.parts)
-        + drift.size(pinned_items(seen, reference))
-        - drift.size(pinned.held(reference.scope))
-    )
+    """The preamble that this request should have. What another reference holds counts as the request has it."""
+    pinned, rest = seen.other(reference.request), Scope("files") if reference.scope == SHARED else SHARED
+    own = drift.size(pinned_items(seen, reference)) - drift.size(pinned.held(reference.scope))
+    return preamble_tokens(pinned.parts) + own + drift.size(seen.held(rest)) - drift.size(pinned.held(rest))
 
 
 def unnamed_limit(seen: Observation, config: AlarmConfig) -> int:

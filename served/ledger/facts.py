@@ -117,6 +117,10 @@ def launch_before(ledger: Ledger, model: str, seq: int) -> Launch | None:
     return find(ledger, Launch, ledger.value(sql, seq, model))
 
 
+def last_launch(ledger: Ledger, model: str) -> Launch | None:
+    return launch_before(ledger, model, head(ledger)[0] + 1)
+
+
 def decisions(ledger: Ledger) -> list[Decision]:
     rows = ledger.run("SELECT subject, data FROM facts WHERE type = 'decision' ORDER BY subject")
     return [decode(Decision, *row) for row in rows]

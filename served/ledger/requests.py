@@ -12,6 +12,8 @@ from served.records import Arrival, Ending, Kind, Miss
 
 DEMOTED = "run tag; it came before the agent of the run"
 
+_NEXT_TAG_VALUE = "SELECT min(value) FROM tags WHERE value > ? AND key = ?"
+
 
 class Request(msgspec.Struct, frozen=True):
     id: int
@@ -112,9 +114,29 @@ def first_among(records: list[Record]) -> Record:
     return min(records, key=lambda each: (not each.request.opens, each.request.kind == "side", each.request.id))
 
 
-def latest_firsts(ledger: Ledger, limit: int) -> list[Request]:
-    sql = "SELECT * FROM requests WHERE opens AND model IS NOT NULL ORDER BY id DESC LIMIT ?"
-    return list(map(_request, ledger.run(sql, limit)))
+def latest_firsts(ledger: Ledger, limit: int) -> list[Record]:
+    sql = f"{_RECORDS} WHERE opens AND model IS NOT NULL ORDER BY id DESC LIMIT ?"
+    return list(map(_record, ledger.run(sql, limit)))
+
+
+def firsts_of(ledger: Ledger, client: str, profile: str, model: str, limit: int, before: int | None) -> list[Record]:
+    """Of one series, the newest first."""
+    sql = """
+        SELECT id FROM requests INDEXED BY requests_opening_by_series
+        CROSS JOIN facts ON type = 'arrival' AND subject = id
+        WHERE opens AND client = ? AND model = ? AND id < ? AND coalesce(json_extract(data, '$.tags.profile'), '') = ?
+        ORDER BY id DESC LIMIT ?
+    """
+    return [record(ledger, number) for number in ledger.column(sql, client, model, before or 2**62, profile, limit)]
+
+
+def values_of(ledger: Ledger, key: str, limit: int) -> list[str]:
+    """The models, the clients or a tag's values, found by stepping through an index."""
+    is_field, values = key in ("model", "client"), [""]
+    sql = f"SELECT min({key}) FROM requests WHERE {key} > ?" if is_field else _NEXT_TAG_VALUE
+    while len(values) <= limit and (value := ledger.value(sql, values[-1], *(() if is_field else (key,)))):
+        values.append(value)
+    return values[1:]
 
 
 def has_child(ledger: Ledger, request: int) -> bool:

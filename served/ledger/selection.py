@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from served.errors import ServedError
@@ -24,6 +24,11 @@ def parse_time(text: str, now: float) -> float:
             f"{text!r} is not a time. Write an age (90m, 12h, 7d), a date (2026-03-31), "
             "a date and time (2026-03-31T14:05, local unless it has an offset) or @ and Unix seconds."
         ) from None
+
+
+class Count(NamedTuple):
+    runs: int
+    requests: int
 
 
 @dataclass
@@ -49,6 +54,8 @@ class Selection:
             if key in ("since", "until"):
                 setattr(selection, key, parse_time(value, now))
             elif key in ("model", "client", "kind", "run"):
+                if getattr(selection, key) not in (None, value):
+                    raise ServedError(f"{key} is given twice, and no request has both values. Give one.")
                 setattr(selection, key, value)
             elif selection.tags.setdefault(key.removeprefix("tag."), value) != value:
                 raise ServedError(f"{key} is given twice, and no request has both values.")
@@ -64,7 +71,8 @@ class Selection:
     def __bool__(self) -> bool:
         return self != Selection()
 
-    def _newest_first(self, ledger: Ledger, column: str) -> Iterator[int]:
+    def _query(self, ledger: Ledger, column: str) -> tuple[Any, ...]:
+        """The statement, and then its values."""
         source, time, number = "requests", "time", "id"
         named = ledger.value("SELECT id FROM runs WHERE name = ?", self.run)
         tags = [
@@ -89,17 +97,30 @@ class Selection:
         if named and not self.tags:
             source += " INDEXED BY requests_by_run"
         sql = f"SELECT {column} FROM {source} WHERE {where} ORDER BY {time} DESC, {number} DESC"
-        return (row[0] for row in ledger.run(sql, *given.values(), *itertools.chain(*tags)))
+        return sql, *given.values(), *itertools.chain(*tags)
+
+    def _newest_first(self, ledger: Ledger, column: str) -> Iterator[int]:
+        return (row[0] for row in ledger.run(*self._query(ledger, column)))
+
+    def count(self, ledger: Ledger, most_requests: int) -> Count:
+        """Among the newest requests."""
+        sql, *values = self._query(ledger, "run")
+        return Count(*ledger.row(f"SELECT count(DISTINCT run), count(*) FROM ({sql} LIMIT ?)", *values, most_requests))
 
     def requests(self, ledger: Ledger, limit: int | None = None) -> list[int]:
         """The newest `limit`, oldest first."""
         return list(itertools.islice(self._newest_first(ledger, "id"), limit))[::-1]
 
-    def runs(self, ledger: Ledger, limit: int | None = None) -> list[int]:
-        """The runs that have a selected request, oldest first."""
-        found: set[int] = set()
+    def latest_runs(self, ledger: Ledger, limit: int | None = None) -> list[int]:
+        """The runs that have a selected request, the one heard from last first."""
+        found: dict[int, None] = {}
         for run in self._newest_first(ledger, "run"):
-            found.add(run)
+            found[run] = None
             if len(found) == limit:
                 break
+        return list(found)
+
+    def runs(self, ledger: Ledger, limit: int | None = None) -> list[int]:
+        """The same, in the order in which they began."""
+        found = self.latest_runs(ledger, limit)
         return sorted(found, key=lambda run: (ledger.value("SELECT time FROM requests WHERE id = ?", run), run))

@@ -55,3 +55,13 @@ def gpu_metrics() -> Iterator[Metric]:
             with contextlib.suppress(pynvml.NVMLError_NotSupported):
                 family.add_metric([str(gpu.index)], read(gpu.handle))
         yield family
+
+
+def gpu_figures() -> list[dict[str, Any]]:
+    """The same, as one object for each GPU."""
+    cards: dict[str, dict[str, Any]] = {}
+    with contextlib.suppress(pynvml.NVMLError):
+        for sample in (sample for family in gpu_metrics() for sample in family.samples):
+            card, name = cards.setdefault(sample.labels["gpu"], {}), sample.name.removeprefix("served_gpu_")
+            card |= sample.labels | {name: max(sample.value, card.get(name, 0))}
+    return list(cards.values())

@@ -90,7 +90,11 @@ def new_share(text: str, other: str) -> float:
 
 
 def text_diff(old: str, new: str) -> list[str]:
-    before, after = old.splitlines(), new.splitlines()
+    before, after = (
+        text.replace("\r", "\N{SYMBOL FOR CARRIAGE RETURN}").split("\n") if text else [] for text in (old, new)
+    )
+    if all(side[-1:] in ([], [""]) for side in (before, after)):
+        before, after = before[:-1], after[:-1]
     for _ in range(2):  # drops the lines that they start with in common, then those that they end with
         shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(before, after, strict=False)))
         before, after = before[max(0, shared - _CONTEXT) :][::-1], after[max(0, shared - _CONTEXT) :][::-1]

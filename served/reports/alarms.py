@@ -93,3 +93,7 @@ def listed_steps(ledger: Ledger, limit: int | None) -> list[StepView]:
         )
         for step, request in steps
     ]
+
+
+def alarms_of(ledger: Ledger, run: int) -> list[AlarmView]:
+    return [alarm_view(ledger, alarm) for alarm in alarms.raised_in(ledger, run)]

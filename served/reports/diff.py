@@ -6,9 +6,10 @@ from msgspec import Struct
 
 from served.analysis.parsing import sections_of
 from served.errors import ServedError
-from served.ledger import parts
+from served.ledger import alarms, parts
 from served.ledger.store import Ledger
 from served.prompt.diff import changes_between, items_of, key_of, text_diff
+from served.prompt.parts import is_steady
 
 
 class PartChange(Struct):
@@ -16,6 +17,7 @@ class PartChange(Struct):
     kind: str
     name: str
     tokens: int
+    in_project: bool
     diff: list[str] | None  # None where the text has been pruned
 
 
@@ -33,12 +35,25 @@ def diff(ledger: Ledger, old: int, new: int) -> Diff:
         if not found:
             raise ServedError(f"request {number} has no parts: it is in flight, was imported, or had no prompt.")
     before, after, changes = _texts(ledger, old), _texts(ledger, new), []
+    of_project = {key_of(part) for found in sides.values() for part in found if part.origin == "project"}
     for change in changes_between(*(items_of(p for p in sides[n] if p.kind != "template") for n in (old, new))):
         key = change.kind, change.key
         lines = None if before is None or after is None else text_diff(before.get(key, ""), after.get(key, ""))
-        changes.append(PartChange(change.change, change.kind, change.name, change.tokens, lines))
+        changes.append(PartChange(change.change, change.kind, change.name, change.tokens, key in of_project, lines))
+    changes.sort(key=lambda change: (not is_steady(change.kind), change.in_project))  # what differs by task comes last
     old_tokens, new_tokens = (sum(part.tokens for part in sides[number]) for number in (old, new))
     return Diff(old, new, old_tokens, new_tokens, changes)
+
+
+def alarm_diff(ledger: Ledger, number: int) -> Diff | None:
+    """Only the parts that the alarm is about. None if it compares no prompts."""
+    alarm = alarms.get(ledger, number)
+    if alarm.rule != "jump" or not alarm.reference:
+        return None
+    found, is_of_project = diff(ledger, alarm.reference, alarm.request), alarm.scope.kind in ("task", "files")
+    own = [change for change in found.changes if change.in_project == is_of_project and change.kind != "environment"]
+    found.changes = [change for change in own if is_steady(change.kind) or alarm.scope.kind == "scaffold"]
+    return found
 
 
 def _texts(ledger: Ledger, request: int) -> dict[tuple[str, str], str] | None:

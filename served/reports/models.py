@@ -2,6 +2,14 @@
 
 from msgspec import Struct
 
+from served.ledger import facts, requests
+from served.ledger.selection import Selection
+from served.ledger.store import Ledger
+from served.records import Condition
+from served.reports.totals import Totals, totals_of
+
+_RECENT_REQUESTS = 20
+
 
 class ModelView(Struct, kw_only=True):
     name: str
@@ -17,3 +25,14 @@ class ModelView(Struct, kw_only=True):
     device: str | None = None
     memory_bytes: int | None = None
     gpu_memory_bytes: int | None = None
+    condition: Condition | None = None  # while it is loaded
+
+
+def recent_totals(ledger: Ledger, model: str) -> Totals | None:
+    records = [requests.record(ledger, number) for number in Selection(model=model).requests(ledger, _RECENT_REQUESTS)]
+    return totals_of(ledger, [[record] for record in records]) if records else None
+
+
+def last_condition(ledger: Ledger, model: str) -> Condition | None:
+    launch = facts.last_launch(ledger, model)
+    return launch.condition if launch else None

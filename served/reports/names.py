@@ -22,6 +22,8 @@ def _resolve(ledger: Ledger, name: str, *, runs_first: bool) -> tuple[int, bool]
     digits = name.removeprefix("request:")
     number = int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 18 else None
     request = number if requests.exists(ledger, number) else None
+    if request and digits != name:
+        return request, False
     run = runs.named(ledger, name.removeprefix("run:")) or runs.named(ledger, name)
     if run and request and not runs_first:
         raise ServedError(f"{name} is both a request and a run. Write request:{name} or run:{name}.")

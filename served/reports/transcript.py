@@ -10,6 +10,8 @@ from served.reports.requests import RequestView, request_view
 from served.reports.runs import RunView, run_view
 from served.wire.conversation import Message
 
+_LEAD_TURNS = 10
+
 
 class Said(Struct):
     role: str
@@ -32,10 +34,12 @@ class Transcript(Struct, kw_only=True):
     turns: list[Turn]
 
 
-def transcript(ledger: Ledger, run: int) -> Transcript:
+def transcript(ledger: Ledger, run: int, span: range | None = None) -> Transcript:
+    """With `span`, only those turns. A few before them are read too, to tell what is new."""
     records, turns, tools = requests.records_of(ledger, run), [], dict[str, Json]()
     lines: dict[str | None, _Line] = {}
-    for record in records:
+    lead = min(span.start, _LEAD_TURNS) if span else 0
+    for record in records[span.start - lead : span.stop] if span else records:
         number, kind = record.request.id, record.request.kind
         agent, parsed = fingerprints.get(ledger, number).identity.agent, parse(ledger, number, record.arrival)
         line, reply = _Line() if kind == "side" else lines.setdefault(agent, _Line()), replies.load(ledger, number)
@@ -50,7 +54,7 @@ def transcript(ledger: Ledger, run: int) -> Transcript:
         )
     version = fingerprints.get(ledger, requests.first_among(records).request.id).identity.version
     return Transcript(
-        run=run_view(ledger, run, records), client_version=version, tools=list(tools.values()), turns=turns
+        run=run_view(ledger, run, records), client_version=version, tools=list(tools.values()), turns=turns[lead:]
     )
 
 

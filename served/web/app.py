@@ -18,7 +18,7 @@ from served.monitor.metrics import Scrape
 from served.monitor.status import Status
 from served.web.admin import Admin
 from served.web.api import api_routes
-from served.web.pages import page_routes
+from served.web.pages import page, page_routes
 
 
 def application(
@@ -33,6 +33,8 @@ def application(
         return Response(await asyncio.to_thread(scrape.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def refused(request: Request, error: Exception) -> Response:
+        if isinstance(error, HTTPException) and "text/html" in request.headers.get("accept", ""):
+            return page(request, "error", {"message": "There is no such page."}, error.status_code)
         if isinstance(error, HTTPException):
             hint = "An OpenAI client's base URL ends in /v1, and an Anthropic client's does not."
             error = RequestError(

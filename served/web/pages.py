@@ -1,33 +1,49 @@
 """The pages. They hold no script, and their policy forbids one, so a prompt's markup can only ever be text."""
 
+import asyncio
 import functools
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import parse_qs, quote, urlencode
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from served import variables
 from served.errors import ServedError
 from served.ledger.store import Ledger
+from served.monitor.gpu_metrics import gpu_figures
 from served.records import Json
-from served.reports import alarms
-from served.reports.breakdown import breakdown
-from served.reports.detail import show
-from served.reports.diff import diff
-from served.reports.names import request_named, run_named
-from served.reports.requests import request_numbered, requests_of
-from served.reports.runs import selected_runs
-from served.web import growth
-from served.web.admin import Admin, limit_of, selection_of, status_of
+from served.reports.models import last_condition, recent_totals
+from served.web import screens
+from served.web.admin import Admin, status_of
 
 _HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; "
     "form-action 'self'; frame-ancestors 'none'",
-    "referrer-policy": "no-referrer",
+    "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
+_MAX_FORM_BYTES = 4096
+_UNKNOWN = "\N{EN DASH}"
+
+
+def _local(time: str | float) -> datetime:
+    """Alarms are worded and filters are read in the box's zone, so that is the pages' zone too."""
+    return (datetime.fromisoformat(time) if isinstance(time, str) else datetime.fromtimestamp(time)).astimezone()
+
+
+def _number(value: float | None, digits: int = 0) -> str:
+    return _UNKNOWN if value is None else f"{value:,.{digits}f}"
+
+
+def _address(request: Request, path: str | None = None, **changes: object) -> str:
+    """This page's, or another with the same query. An empty value is left out."""
+    query = urlencode({key: value for key, value in (dict(request.query_params) | changes).items() if value})
+    return (path or quote(request.scope["path"], safe="/:")) + (f"?{query}" if query else "")
 
 
 @functools.cache
@@ -35,77 +51,90 @@ def _templates() -> Any:
     import jinja2
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader("served.web"), autoescape=True, trim_blocks=True)
-    templates.filters["number"] = lambda value: "\N{EN DASH}" if value is None else f"{value:,}"
-    templates.filters["percent"] = lambda value: "\N{EN DASH}" if value is None else f"{value:.1%}"
-    templates.filters["when"] = lambda value: value[:19].replace("T", " ")
-    templates.filters["segment"] = lambda value: quote(str(value), safe="")
-    templates.globals |= {"breakdown": breakdown, "frame": growth}
+    templates.filters |= {
+        "number": _number,
+        "signed": lambda value: _UNKNOWN if value is None else f"{value:+,}",
+        "percent": lambda value: _UNKNOWN if value is None else f"{value:.1%}",
+        "gigabytes": lambda value: _UNKNOWN if value is None else f"{value / 1e9:,.1f} GB",
+        "when": lambda value: f"{_local(value):%Y-%m-%d %H:%M:%S}",
+        "segment": lambda value: quote(str(value), safe=""),
+        "plain": msgspec.to_builtins,
+        "worded": lambda value: value if isinstance(value, str) else variables.canonical(value),
+    }
     return templates
 
 
-def _page(template: str, values: Json, status: int = 200) -> Response:
-    return HTMLResponse(_templates().get_template(f"{template}.html").render(values), status, _HEADERS)
+def page(request: Request, template: str, values: Json, status: int = 200) -> Response:
+    now = datetime.now().astimezone()
+    common = {
+        "query": request.query_params,
+        "address": functools.partial(_address, request),
+        "zone": f"{now:%Z} (UTC{now.isoformat()[-6:]})",
+    }
+    return HTMLResponse(_templates().get_template(f"{template}.html").render(common | values), status, _HEADERS)
+
+
+async def _offered_token(request: Request) -> str | None:
+    if request.method != "POST":
+        return request.query_params.get("token")
+    length = request.headers.get("content-length", "")
+    form = await request.body() if length.isdigit() and int(length) <= _MAX_FORM_BYTES else b""
+    return parse_qs(form.decode(errors="replace")).get("token", [""])[0]
 
 
 def page_routes(admin: Admin) -> list[Route]:
+    refused = f"{admin.cookie_name}-refused"
+
     def route(path: str, template: str, gather: Callable[[Request], Awaitable[Json]]) -> Route:
         async def endpoint(request: Request) -> Response:
-            if (token := request.query_params.get("token")) and admin.admits(request, token.strip()):
-                response = RedirectResponse(quote(request.url.path), 303, _HEADERS)  # takes it out of the address bar
-                response.set_cookie(admin.cookie_name, admin.token, max_age=30 * 86400, httponly=True)
+            response: Response
+            if (token := await _offered_token(request)) is not None:  # right or wrong, it leaves the address bar
+                response = RedirectResponse(_address(request, token=None), 303, _HEADERS)
+                if admin.admits(request, token.strip()):
+                    response.set_cookie(admin.cookie_name, admin.token, max_age=30 * 86400, httponly=True)
+                else:
+                    response.set_cookie(refused, "yes", max_age=10, httponly=True)
                 return response
             if not admin.admits(request, request.cookies.get(admin.cookie_name, "")):
-                return _page("locked", {}, 401)
+                response = page(request, "locked", {"was_refused": refused in request.cookies}, 401)
+                response.delete_cookie(refused)
+                return response
             try:
-                return _page(template, await gather(request))
+                values = await gather(request)
             except ServedError as error:
-                return _page("error", {"message": str(error)}, status_of(error))
+                return page(request, "error", {"message": str(error)}, status_of(error))
+            status = status_of(values["problem"]) if "problem" in values else 200
+            return await asyncio.to_thread(page, request, template, values, status)
 
-        return Route(path, endpoint)
+        return Route(path, endpoint, methods=["GET", "POST"])
 
     def from_ledger(query: Callable[[Ledger, Request], Json]) -> Callable[[Request], Awaitable[Json]]:
         return lambda request: admin.read(lambda ledger: query(ledger, request), judged=True)
 
+    async def home(request: Request) -> Json:
+        listed = await admin.models()
+
+        def gather(ledger: Ledger) -> Json:
+            recent = {model.name: recent_totals(ledger, model.name) for model in listed}
+            return screens.home(ledger, request) | {"models": listed, "recent": recent, "gpus": gpu_figures()}
+
+        return await admin.read(gather, judged=True)
+
     async def models(request: Request) -> Json:
-        return {"models": await admin.models()}
+        listed = await admin.models()
+        last = await admin.read(lambda ledger: {model.name: last_condition(ledger, model.name) for model in listed})
+        return {"models": listed, "last_conditions": last}
 
     return [
-        route("/", "growth", from_ledger(_growth)),
-        route("/runs", "runs", from_ledger(_runs)),
-        route("/show/{name:path}", "show", from_ledger(_show)),
-        route("/diff/{old:int}/{new:int}", "diff", from_ledger(_diff)),
-        route("/alarms", "alarms", from_ledger(_alarms)),
-        route("/alarms/{number:int}", "alarms", from_ledger(_alarm)),
+        route("/", "home", home),
+        route("/series", "series", from_ledger(screens.series)),
+        *(route(path, "runs", from_ledger(screens.runs)) for path in ("/runs", "/runs/")),
+        *(route(path, "report", from_ledger(screens.batch)) for path in ("/report", "/report/")),
+        route("/show/{name:path}", "show", from_ledger(screens.run_or_request)),
+        route("/transcript/{name:path}", "transcript", from_ledger(screens.turns)),
+        route("/part/{request:int}/{row:int}", "part", from_ledger(screens.part)),
+        route("/diff/{old:int}/{new:int}", "diff", from_ledger(screens.difference)),
+        *(route(path, "alarms", from_ledger(screens.all_alarms)) for path in ("/alarms", "/alarms/")),
+        route("/alarms/{number:int}", "alarm", from_ledger(screens.one_alarm)),
         route("/models", "models", models),
     ]
-
-
-def _growth(ledger: Ledger, request: Request) -> Json:
-    return {"charts": growth.charts(ledger), "alarms": alarms.firing_alarms(ledger)[-10:]}
-
-
-def _runs(ledger: Ledger, request: Request) -> Json:
-    runs = selected_runs(ledger, selection_of(request), limit_of(request))
-    return {"runs": runs[::-1], "select": request.query_params.get("select", "")}
-
-
-def _show(ledger: Ledger, request: Request) -> Json:
-    shown = show(ledger, request.path_params["name"])
-    return {
-        "shown": shown,
-        "requests": requests_of(ledger, run_named(ledger, f"request:{shown.id}")) if shown.summary else [],
-    }
-
-
-def _diff(ledger: Ledger, request: Request) -> Json:
-    old, new = (request_named(ledger, f"request:{request.path_params[side]}")[0] for side in ("old", "new"))
-    return {"diff": diff(ledger, old, new), "old": request_numbered(ledger, old), "new": request_numbered(ledger, new)}
-
-
-def _alarms(ledger: Ledger, request: Request) -> Json:
-    limit = limit_of(request)
-    return {"alarms": alarms.listed_alarms(ledger, limit)[::-1], "changes": alarms.listed_steps(ledger, limit)[::-1]}
-
-
-def _alarm(ledger: Ledger, request: Request) -> Json:
-    return {"alarms": [alarms.alarm_numbered(ledger, request.path_params["number"])]}

@@ -9,7 +9,7 @@ from served.alarms.observation import Observation
 from served.alarms.references import pinned_items, pinned_tokens, project_reference, shared_reference, unnamed_limit
 from served.alarms.rules.rule import Rule
 from served.config.schema import AlarmConfig
-from served.ledger.references import SHARED, Reference, Scope, Step
+from served.ledger.references import Reference, Step
 from served.prompt.diff import Items, changes_between
 from served.prompt.parts import preamble_tokens
 
@@ -52,10 +52,7 @@ def _match(seen: Observation, reference: Reference, pinned: Items, now: Items, l
 
 
 def _finding(seen: Observation, reference: Reference, pinned: Items, now: Items, limit: int) -> Finding:
-    # The reference run may have had other project files, which are not this alarm's business.
-    rest = Scope("files") if reference.scope == SHARED else SHARED
-    old, new = (drift.size(side.held(rest)) for side in (seen.other(reference.request), seen))
-    was, tokens = pinned_tokens(seen, reference) + new - old, preamble_tokens(seen.parts)
+    was, tokens = pinned_tokens(seen, reference), preamble_tokens(seen.parts)
     changes, compared = changes_between(pinned, now), seen.other(reference.sibling or reference.request)
     lines, changed = change_lines(changes), drift.tokens_changed(pinned, now, seen.texts_with(compared))
     if changed >= abs(tokens - was) + limit:

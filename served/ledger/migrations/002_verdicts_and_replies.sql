@@ -54,3 +54,5 @@ ALTER TABLE outbox ADD COLUMN note TEXT;
 -- What the model said, compressed, and how much of it was thinking. The count is kept when the text is pruned.
 CREATE TABLE replies (request INTEGER PRIMARY KEY, data BLOB NOT NULL);
 ALTER TABLE readings ADD COLUMN reasoning_tokens INTEGER;
+
+CREATE INDEX requests_opening_by_series ON requests (client, model, id) WHERE opens;
