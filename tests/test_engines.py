@@ -101,14 +101,16 @@ def test_another_release_serves_with_exact_counts(serve, kind):
     for client in CLIENTS:
         run = Run(client, base_tokens=700)
         for stream in (False, True):
-            request = run.request(stream=stream, **{"max_output_tokens" if client == "codex" else "max_tokens": 8})
+            request = run.request(
+                stream=stream, temperature=0, **{"max_output_tokens" if client == "codex" else "max_tokens": 8}
+            )
             theirs, ours = (daemon.record(daemon.call(*request)) for daemon in (other, pinned))
             assert (theirs["outcome"], theirs["prompt_tokens"]) == ("ok", ours["prompt_tokens"])
             assert 0 < theirs["output_tokens"] <= 8
             assert theirs["draft_tokens"] is None or bool(theirs["draft_tokens"]) == theirs["condition"]["mtp"]
             run.turn()
         assert theirs["cached_tokens"] > 700
-    answer = other.chat()
+    answer = other.chat(temperature=0)
     assert {key: other.record(answer)[key] for key in ("prompt_tokens", "cached_tokens", "output_tokens")} == {
         "prompt_tokens": answer.json["usage"]["prompt_tokens"],
         "cached_tokens": answer.json["timings"]["cache_n"],

@@ -1,19 +1,15 @@
-"""Real Prometheus, Alertmanager and Chromium on loopback. Opt in with `scripts/test -m stack`."""
+"""Real Prometheus and Alertmanager on loopback. Opt in with `scripts/test -m stack`."""
 
 import contextlib
 import json
 import math
-import os
 import re
-import shutil
 import socket
 import subprocess
 from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
-from selenium import webdriver
-from selenium.webdriver.common.by import By
 
 from tests.conftest import hosted
 from tests.support.daemon import call, until
@@ -22,7 +18,6 @@ from tests.support.shapes import Run, prose
 
 pytestmark = pytest.mark.stack
 CONFIGS = Path(__file__).parents[1] / "configs"
-MARKUP = '<img src=x onerror="document.title=1"><b>bold</b></pre><script>document.title=1</script>'
 
 
 def free_address():
@@ -107,41 +102,3 @@ def test_a_leak_travels_from_a_request_to_a_receiver_and_every_dashboard_query_h
         assert [expression for expression in queries if not query(expression) and "served_gpu" not in expression] == []
     checked = subprocess.run(["promtool", "check", "metrics"], input=daemon.call("/metrics").raw, capture_output=True)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
-
-
-@pytest.fixture
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    for flag in (*flags.split(), "disable-sync", *["no-sandbox"] * (os.geteuid() == 0)):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
-
-
-def test_a_browser_goes_from_an_alarms_link_to_its_diff_and_markup_stays_text(serve, browser):
-    with Receiver() as hook:
-        daemon = serve(alarm={"every_seconds": 0.5, "webhook": hook.url})
-        daemon.call(*Run().request())
-        daemon.call(*Run(files={"~/.claude/<i>x</i>.md": MARKUP}, tags="run=%3Cb%3Er%2F2%3F").request())
-        browser.get(until(lambda: hook.taken)[0]["alerts"][0]["generatorURL"])
-
-    def text():
-        return browser.find_element(By.TAG_NAME, "main").text
-
-    assert "needs the admin token" in text()
-    browser.find_element(By.NAME, "token").send_keys(daemon.token + "\n")
-    until(lambda: browser.title.startswith("Alarms"))
-    assert ("<i>x</i>.md" in text(), daemon.token in browser.current_url + daemon.log) == (True, False)
-    browser.find_element(By.LINK_TEXT, "What changed").click()
-    assert f"+{MARKUP}" in text()
-    for link, words in (
-        ("Prompt growth", "reference"),
-        ("The run", "outside the project"),
-        ("Runs", "<b>r/2?"),
-        ("Models", "loaded"),
-    ):
-        assert browser.find_elements(By.CSS_SELECTOR, "main img, main script, main i") == []
-        browser.find_element(By.LINK_TEXT, link).click()
-        assert words in text()

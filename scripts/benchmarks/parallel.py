@@ -1,9 +1,11 @@
 """Benchmarks as people run them: several trials at once, whose agents make no native tool calls."""
 
 import itertools
+import tempfile
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from scripts.benchmarks.against_peers import asking, pair, report, spread
 from scripts.benchmarks.peers import Bare, DefaultBare, DefaultRouter, DefaultServed, Router, Served, started
@@ -15,11 +17,11 @@ TASK_TOKENS = 60
 PAUSE_SECONDS = 0.3  # the agent's own time between turns
 
 
-def batch(peer, names, *, turns, reply_tokens):
+def batch(peer, names, *, turns, reply_tokens, preamble=1500):
     """One trial for each model name, all at once. Returns the wall time and each trial's results."""
 
     def trial(number, model):
-        run = Run("pi", model=model, base_tokens=1500, directory=f"/work/{number}", task=prose(TASK_TOKENS, number))
+        run = Run("pi", model=model, base_tokens=preamble, directory=f"/work/{number}", task=prose(TASK_TOKENS, number))
         results = []
         for turn in range(turns):
             path, body, headers = asking(run, reply_tokens)
@@ -40,10 +42,9 @@ def batch(peer, names, *, turns, reply_tokens):
 def rounds(directory, options, kinds, files, slots=4, **settings):
     """Each peer in turn, from empty caches, in an order that changes."""
     for number in range(options.rounds or 3):
-        for index, kind in list(enumerate(kinds))[:: -1 if number % 2 else 1]:
-            (scratch := directory / f"{slots}-{number}-{index}").mkdir()
-            with started((kind,), scratch, files, options, slots, **settings) as (peer,):
-                yield peer
+        for kind in kinds[:: -1 if number % 2 else 1]:
+            with started((kind,), Path(tempfile.mkdtemp(dir=directory)), files, options, slots, **settings) as peers:
+                yield from peers
 
 
 def two_hybrids(options):
@@ -52,12 +53,12 @@ def two_hybrids(options):
 
 
 def trials(directory, options):
-    """4 trials of 3 turns on one model, with replies of 400 tokens."""
+    """4 trials of 6 turns on one model, with replies of 400 tokens."""
     files, seconds = {"hybrid": pair(options, "256x4")["hybrid"]}, defaultdict(list)
     for peer in rounds(directory, options, (DefaultServed, DefaultBare, Served, Bare), files):
         began = time.perf_counter()
         peer.select("hybrid")
-        batch(peer, ["hybrid"] * 4, turns=3, reply_tokens=400)
+        batch(peer, ["hybrid"] * 4, turns=6, reply_tokens=400)
         seconds[peer.name].append(time.perf_counter() - began)
     report("on defaults", {kind.name: seconds[kind.name] for kind in (DefaultServed, DefaultBare)})
     report("with MTP", {kind.name: seconds[kind.name] for kind in (Served, Bare)})
@@ -65,10 +66,12 @@ def trials(directory, options):
 
 def two_models(directory, options):
     """8 trials of 4 turns on two models with room for one, with replies of 64 tokens."""
-    files, seconds = two_hybrids(options), defaultdict(list)
-    for peer in rounds(directory, options, (DefaultServed, DefaultRouter, Router), files):
-        seconds[peer.name].append(batch(peer, [*files] * 4, turns=4, reply_tokens=64)[0])
-    report("wall time", seconds)
+    files = two_hybrids(options)
+    for preamble in (1500, 8000):
+        seconds = defaultdict(list)
+        for peer in rounds(directory, options, (DefaultServed, DefaultRouter, Router), files):
+            seconds[peer.name].append(batch(peer, [*files] * 4, turns=4, reply_tokens=64, preamble=preamble)[0])
+        report(f"a system prompt of {preamble:,} tokens", seconds)
 
 
 def swaps(directory, options):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
 _SLOT_LINE = re.compile(r"slot +\S+ id +(\d+) \| task \d+ \| +(.*)")
@@ -58,6 +58,7 @@ class EngineLog:
         self._open: dict[int, Report] = {}
         self._done: dict[int, Report] = {}
         self._reported = asyncio.Event()
+        self.stopped = defaultdict[int, asyncio.Event](asyncio.Event)  # by slot, since it was last forgotten
 
     async def follow(self, stream: asyncio.StreamReader) -> None:
         while not stream.at_eof():
@@ -101,9 +102,11 @@ class EngineLog:
                 report.slot_tokens, report.truncated = int(match[1]), match[2] == "1"
             self._done[slot] = self._open.pop(slot)
             self._reported.set()
+            self.stopped[slot].set()
 
     def forget(self, slot: int) -> None:
         self._done.pop(slot, None)
+        self.stopped[slot].clear()
 
     async def report(self, slot: int, output_tokens: int | None) -> Report | None:
         """Of the generation that has just ended on this slot. The log can trail the reply by a moment."""

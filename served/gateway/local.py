@@ -73,7 +73,9 @@ class Local:
         exchange.sampler_changes = None if overrides else {}
         engine.process.log.forget(slot)
         body = api.with_engine_options(exchange.repaired.body, options)
-        forwarding = asyncio.create_task(_forward(engine, exchange, writer, body, start))
+        forwarding = asyncio.create_task(
+            _forward(engine, exchange, writer, body, start, engine.process.log.stopped[slot])
+        )
         try:
             await asyncio.shield(forwarding)
             if report := await accounting.complete(engine, slot, exchange, start):
@@ -116,7 +118,14 @@ def _origin(exchange: Exchange) -> Origin:
     return Origin((exchange.model_name, who.client, who.purpose, exchange.tags.get("profile", "")), who.directory)
 
 
-async def _forward(engine: Engine, exchange: Exchange, writer: ResponseWriter, body: Json, start: Start) -> None:
+async def _forward(
+    engine: Engine,
+    exchange: Exchange,
+    writer: ResponseWriter,
+    body: Json,
+    start: Start,
+    stopped: asyncio.Event | None = None,
+) -> None:
     api, reply, payload = exchange.api, exchange.reply, msgspec.json.encode(body)
 
     def translate(data: Json) -> list[Json] | None:
@@ -128,7 +137,7 @@ async def _forward(engine: Engine, exchange: Exchange, writer: ResponseWriter, b
         if response.status != 200:
             error = as_object((sse.json_object(await read_whole(response)) or {}).get("error"))
             raise await _explain(engine, exchange, response.status, error, payload)
-        await relay(response, exchange, writer, translate)
+        await relay(response, exchange, writer, translate, stopped)
     if reply.error:
         raise await _explain(engine, exchange, as_count(reply.error.get("code")) or 500, reply.error, payload)
 

@@ -1,5 +1,8 @@
 """Passes a reply on as it arrives, reading it on the way. Its end is kept back until the ledger has it."""
 
+import asyncio
+import contextlib
+
 import aiohttp
 
 from served.errors import RequestError
@@ -10,6 +13,7 @@ from served.wire.body import as_text
 from served.wire.stream import Translate
 
 MAX_REPLY_BYTES = 256 << 20
+_GATHER_SECONDS = 0.03
 
 
 async def read_whole(response: aiohttp.ClientResponse) -> bytes:
@@ -22,7 +26,11 @@ async def read_whole(response: aiohttp.ClientResponse) -> bytes:
 
 
 async def relay(
-    response: aiohttp.ClientResponse, exchange: Exchange, writer: ResponseWriter, translate: Translate
+    response: aiohttp.ClientResponse,
+    exchange: Exchange,
+    writer: ResponseWriter,
+    translate: Translate,
+    stopped: asyncio.Event | None = None,
 ) -> None:
     """What closes the reply, or reports its error, is left unsent in `exchange.events`."""
     events, reply = exchange.events, exchange.reply
@@ -40,9 +48,25 @@ async def relay(
         await send(events.feed(chunk, translate))
         if events.is_over:  # an upstream may keep the connection open
             break
+        if stopped and reply.has_output and not stopped.is_set():
+            await _gather(response, stopped)
     await send(events.finish(translate))
     if not reply.closing and not reply.error:
         raise aiohttp.ClientPayloadError("the stream ended early")
+
+
+async def _gather(response: aiohttp.ClientResponse, stopped: asyncio.Event) -> None:
+    """Lets tokens collect in the socket. Waking for each one would take a core from the engine's threads."""
+    if not response.connection or not (transport := response.connection.transport) or not transport.is_reading():
+        return
+    transport.pause_reading()
+    try:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_GATHER_SECONDS):
+                await stopped.wait()
+    finally:
+        if not transport.is_closing():
+            transport.resume_reading()
 
 
 def error_message(error: Json | None, fallback: str) -> str:
