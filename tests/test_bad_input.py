@@ -99,7 +99,7 @@ def test_a_load_fails_when_the_engine_gives_less_context(serve):
 
 
 def test_mtp_that_does_not_draft_fails_the_load_when_on_and_is_recorded_when_auto(scripted):
-    daemon = scripted({"no_drafts": True}, {"on": hosted(mtp="on"), "auto": hosted()})
+    daemon = scripted({"no_drafts": True}, {"on": hosted(mtp="on"), "auto": hosted(mtp="auto", draft=models.model())})
     assert "the engine is not drafting" in daemon.chat(model="on").json["error"]["message"]
     condition = daemon.record(daemon.chat(model="auto"))["condition"]
     assert (condition["mtp"], condition["mtp_note"]) == (False, "the engine is not drafting.")

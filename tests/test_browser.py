@@ -26,7 +26,7 @@ SCREENS = {
     "run": (f"/show/{RUN}", "cache miss of"),
     "transcript": (f"/transcript/{RUN}", "25 of 31 requests"),
     "part": ("/part/1/2", "Instructions from:"),
-    "report": ("/report?batch=b2&against=batch%3Db0", "They may not be compared"),
+    "report": ("/report?batch=b2&against=batch%3Db0", "They cannot be compared"),
     "alarms": ("/alarms", "resolved"),
     "alarm": ("/alarms/3", MARKUP),
     "diff": ("/diff/1/2", "AGENTS.md"),

@@ -2,6 +2,8 @@
 
 import json
 import re
+import socket
+import subprocess
 from pathlib import Path
 
 import click
@@ -115,3 +117,18 @@ def test_files_writes_out_what_comes_with_the_package_and_overwrites_nothing(tmp
     (tmp_path / "configs/served.toml").write_text("mine")
     run_served("files", tmp_path)
     assert (tmp_path / "configs/served.toml").read_text() == "mine"
+
+
+def test_the_tutorials_commands_do_what_it_says(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    commands = "".join(re.findall(r"(?s)```sh\n(.*?)```", page("tutorial"))).replace("8080", port)
+    script = f"trap 'kill $! 2>/dev/null || true' EXIT\n{commands.replace('~/', f'{tmp_path}/')}"
+    script = script.replace("served doctor", "served doctor -c free-port.toml")
+    (tmp_path / "first-batch").mkdir()
+    (tmp_path / "first-batch/free-port.toml").write_text('listen = "127.0.0.1:0"')
+    done = subprocess.run(["bash", "-ec", script], cwd=ROOT, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    for said in ("Sort a list in Python.", "/home/me/.agent/AGENTS.md", "Tainted.", "+Always answer in rhyme."):
+        assert said in done.stdout
+    assert (done.stdout.count(" clean ") >= 3, "preamble" in done.stdout.rpartition("rhyme.")[2]) == (True, True)

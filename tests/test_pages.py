@@ -60,7 +60,7 @@ def growth(day):
     assert f"+{grown}</td>" in re.search(r"(?s)>opencode on m<.*?(<tr>|</table>)", markup(day, "/"))[0]
     assert re.findall(r"<h2>(\S+) <span", markup(day, f"/alarms/{alarm['id']}")) == ["/home/bench/.claude/CLAUDE.md"]
     assert day.json("diff", alarm["reference_request"], alarm["request"])["changes"][0]["name"].endswith("CLAUDE.md")
-    assert "These are 120 runs" in words(day, html.unescape(re.search(r'href="([^"]*)">Earlier', page)[1]))
+    assert "The chart has 120 runs" in words(day, html.unescape(re.search(r'href="([^"]*)">Earlier', page)[1]))
     gauges = (day.metric(f"served_preamble_{name}", model="m") for name in ("tokens", "reference_tokens"))
     assert next(gauges) - next(gauges) == grown
 
@@ -113,8 +113,8 @@ def batch(day):
         day.json("report", "batch=b0,model=m"),
     )
     assert f"180 clean {group['prompt_tokens']:,}" in page
-    assert "They may not be compared" in page
-    assert "They may be compared" in words(day, "/report?select=run-1&against=run-3")
+    assert "They cannot be compared" in page
+    assert "They can be compared" in words(day, "/report?select=run-1&against=run-3")
 
 
 def models_page(day):

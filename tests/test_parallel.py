@@ -108,3 +108,10 @@ def test_lookup_drafts_from_the_conversation_changes_no_greedy_word_and_proves_n
     assert [(r["condition"]["mtp"], r["condition"]["lookup"], r["draft_tokens"] > 0) for r in records] == [
         *((False, None, False), (False, True, True), (True, True, True))
     ]
+
+
+def test_on_the_cpu_the_defaults_are_four_slots_and_no_mtp(serve):
+    daemon = serve({"m": {"path": models.model(), "device": "cpu", "context": 1024}})
+    condition = daemon.record(daemon.chat())["condition"]
+    assert (condition["slots"], condition["context"], condition["mtp"]) == (4, 1024, False)
+    assert condition["mtp_note"] == 'on the CPU it needs mtp = "on"'

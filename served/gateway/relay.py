@@ -18,7 +18,7 @@ _GATHER_SECONDS = 0.03
 
 async def read_whole(response: aiohttp.ClientResponse) -> bytes:
     data = bytearray()
-    async for chunk in response.content.iter_any():
+    while chunk := await _next_chunk(response):
         data += chunk
         if len(data) > MAX_REPLY_BYTES:
             raise RequestError(502, f"The reply is over {MAX_REPLY_BYTES >> 20} MB. Ask for less at a time.")
@@ -44,7 +44,7 @@ async def relay(
         if data:
             await writer.write(data)
 
-    async for chunk in response.content.iter_any():
+    while chunk := await _next_chunk(response):
         await send(events.feed(chunk, translate))
         if events.is_over:  # an upstream may keep the connection open
             break
@@ -53,6 +53,13 @@ async def relay(
     await send(events.finish(translate))
     if not reply.closing and not reply.error:
         raise aiohttp.ClientPayloadError("the stream ended early")
+
+
+async def _next_chunk(response: aiohttp.ClientResponse) -> bytes:
+    try:
+        return await response.content.readany()
+    except RuntimeError as error:  # how aiohttp reports a connection that broke between two reads
+        raise aiohttp.ClientPayloadError(str(error)) from None
 
 
 async def _gather(response: aiohttp.ClientResponse, stopped: asyncio.Event) -> None:

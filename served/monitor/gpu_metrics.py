@@ -62,6 +62,6 @@ def gpu_figures() -> list[dict[str, Any]]:
     cards: dict[str, dict[str, Any]] = {}
     with contextlib.suppress(pynvml.NVMLError):
         for sample in (sample for family in gpu_metrics() for sample in family.samples):
-            card, name = cards.setdefault(sample.labels["gpu"], {}), sample.name.removeprefix("served_gpu_")
+            card, name = cards.setdefault(sample.labels["gpu"], {}), sample.name.partition("gpu_")[2]
             card |= sample.labels | {name: max(sample.value, card.get(name, 0))}
     return list(cards.values())

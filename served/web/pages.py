@@ -69,7 +69,7 @@ def page(request: Request, template: str, values: Json, status: int = 200) -> Re
     common = {
         "query": request.query_params,
         "address": functools.partial(_address, request),
-        "zone": f"{now:%Z} (UTC{now.isoformat()[-6:]})",
+        "zone": f"{now:%Z} (UTC{now.isoformat()[-6:]})" if now.tzname() != "UTC" else "UTC",
     }
     return HTMLResponse(_templates().get_template(f"{template}.html").render(common | values), status, _HEADERS)
 
