@@ -28,6 +28,10 @@ class Slot:
     tokens: int | None = None  # None unless the whole prompt is in the slot
     awaits_tools: bool = False
 
+    def usable(self, engine: Engine, data: bytes) -> int:
+        is_exact = self.tokens and not engine.checkpointed
+        return shared_length(self.data, data) if is_exact else self.prefix.usable(data)
+
 
 @dataclass
 class Memory:
@@ -73,10 +77,10 @@ class PrefixCache:
         if not engine.condition.warm_start:  # as the engine would
             shared, similar = max((shared_length(slots[number].data, data), number) for number in free)
             return similar if shared > len(data) // 10 else free[0]
-        usable, similar = max((slots[number].prefix.usable(data), number) for number in free)
-        if usable > self.keeper.best(engine, data)[0] + WORTHWHILE_BYTES:
+        usable = {number: slots[number].usable(engine, data) for number in free}
+        if usable[similar := max(free, key=usable.__getitem__)] > self.keeper.best(engine, data)[0] + WORTHWHILE_BYTES:
             return similar
-        return min(free, key=lambda number: (bool(slots[number].data), slots[number].awaits_tools))
+        return min(free, key=lambda number: (bool(slots[number].data), slots[number].awaits_tools, -usable[number]))
 
     async def prepare(self, engine: Engine, number: int, prompt_key: PromptKey, origin: Callable[[], Origin]) -> Start:
         memory, data = self._memory(engine), prompt_key.data
@@ -139,7 +143,7 @@ class PrefixCache:
         self, engine: Engine, memory: Memory, number: int, before: Slot, data: bytes
     ) -> tuple[int, Start]:
         await self.keeper.settle(engine.snapshot_key)
-        in_slot, best = before.prefix.usable(data), before.prefix
+        in_slot, best = before.usable(engine, data), before.prefix
         # The engine does not break up a cached prompt for less than a quarter of it.
         aside = [
             (usable, prefix) for prefix in memory.set_aside if (usable := prefix.usable(data)) > prefix.length * 0.3
