@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from scripts.benchmarks.peers import EVERYONE, Bare, Served, started
+from scripts.benchmarks.peers import EVERYONE, Bare, DefaultServed, Served, started
 from tests.support import models
 from tests.support.shapes import CLIENTS, FULL_SIZE, Run, prose
 
@@ -78,7 +78,7 @@ def replay(directory, options):
     files, seconds = pair(options, "256x4"), defaultdict(lambda: defaultdict(Counter))
     for number in range(options.rounds or 3):
         (scratch := directory / str(number)).mkdir()
-        with started(EVERYONE, scratch, files, options) as peers:
+        with started((DefaultServed, *EVERYONE[1:]), scratch, files, options) as peers:
             for task, client, model, peer in itertools.product(range(4), CLIENTS, files, peers):
                 run = a_run(client, model, task)
                 for turn in range(6):

@@ -75,9 +75,8 @@ def _latest(source: str) -> _Pin:
     if len(found := choose_file(names, wanted)) != 1:
         listed = ", ".join(found or sorted({shard_names(name)[0] for name in names if name.endswith(".gguf")})[:40])
         how_many = "several files" if found else "no file"
-        raise ServedError(
-            f"{repository} has {how_many} for {wanted}. Name one of its GGUFs: {listed or 'it has none'}."
-        )
+        fix = f"Name one of its GGUFs: {listed}." if listed else "It has no GGUF at all."
+        raise ServedError(f"{repository} has {how_many} for {wanted}. {fix}")
     return _Pin(about.sha or "", found[0])
 
 

@@ -16,6 +16,8 @@ from served.records import Json
 def apply_keys(file: Path, model: str, keys: Json) -> None:
     """A key whose value is None is removed."""
     file = file.resolve()
+    if model not in load_config(file).models:
+        raise ServedError(f"{file} no longer has the model {model}.")
     document = tomlkit.parse(file.read_text(encoding="utf-8-sig"))
     table = document["models"][model]
     for key, value in keys.items():
