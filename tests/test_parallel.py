@@ -115,3 +115,11 @@ def test_on_the_cpu_the_defaults_are_four_slots_and_no_mtp(serve):
     condition = daemon.record(daemon.chat())["condition"]
     assert (condition["slots"], condition["context"], condition["mtp"]) == (4, 1024, False)
     assert condition["mtp_note"] == 'on the CPU it needs mtp = "on"'
+
+
+def test_a_turn_goes_to_its_own_slot_although_its_thinking_setting_is_repaired(serve):
+    daemon, messages = serve({"m": hosted(slots=3)}), [{"role": "user", "content": prose(100)}]
+    for turn in range(3):
+        record = daemon.record(daemon.chat(messages=messages, thinking={"type": "disabled"}))
+        assert (bool(record["repairs"]), record["cached_tokens"] > 90 * turn) == (True, turn > 0)
+        messages += [{"role": "assistant", "content": "Go on."}, {"role": "user", "content": prose(100, turn)}]

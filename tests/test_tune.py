@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from served.errors import ServedError
+from served.tune.apply import apply_keys
 from served.tune.search import Setup, candidates, is_better, most_promising, predicted_seconds
 from served.tune.workload import Workload, trials_at_once
 from tests.conftest import hosted
@@ -30,8 +32,18 @@ def test_it_replays_recorded_turns_always_tries_no_drafting_and_applies_the_winn
     assert (configured["decode"]["samples"], bool(configured["acceptance"]), without["acceptance"]) == (4, True, None)
     text = daemon.config.read_text()
     assert f'mtp = "{report["config"]["mtp"]}"  # to be tuned' in text
-    assert ("# Mine.\n[models.m]" in text, "slots = 4" in text) == (True, True)
+    assert ("# Mine.\n[models.m]" in text, "slots" in text) == (True, False)
     daemon.cli("doctor")
+
+
+def test_apply_keeps_comments_and_changes_no_other_model(tmp_path):
+    (file := tmp_path / "served.toml").write_text(text := '[models.a]\npath = "a.gguf"  # mine\nslots = 1  # few\n')
+    apply_keys(file, "a", {"slots": 3, "lookup": True})
+    assert file.read_text() == text.replace("slots = 1", "slots = 3") + "lookup = true\n"
+    file.write_text(text := f'{text}[models.long]\nextends = "a"\n')
+    with pytest.raises(ServedError, match="long extends a"):
+        apply_keys(file, "a", {"slots": 3})
+    assert file.read_text() == text
 
 
 def test_each_setting_is_tried_once_before_any_is_tried_again_and_then_they_are_combined():

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from served import state
 from served.cli.options import Place
 from served.config.load import find_config
@@ -131,7 +133,8 @@ def _model(config: Config, model: ModelConfig, files: FileCache) -> str:
         return f"served by {model.upstream}" if model.upstream else f"{model.hf}, which is fetched when first needed"
     gpus = choose_gpus(model)
     weights = find_weights(model, files, on_gpu=bool(gpus))
-    slots = count_slots(model, weights, gpus, config, files)
+    present = {name: other for name, other in config.models.items() if local_path(other, files)}
+    slots = count_slots(model, weights, gpus, replace(config, models=present), files)
     size, trained = sum(os.path.getsize(path) for _, path in weights.files), weights.header.training_context
     if trained and weights.context > trained and not model.engine_args:
         raise ServedError(f"context = {weights.context} is over the training length. Set context = {trained} or less.")

@@ -58,8 +58,8 @@ def run_tuning(place: Place, name: str, budget_seconds: float, *, applies: bool)
 def apply_report(place: Place, report: Json) -> None:
     file = find_config(place.config_file)
     assert file
-    apply_keys(file, report["model"], report["config"])
-    logging.getLogger(__name__).info("Wrote that to %s. A running daemon takes it at its next reload.", file)
+    apply_keys(file, report["model"], report["changes"])
+    logging.getLogger(__name__).info("Wrote what differs to %s. A running daemon takes it at its next reload.", file)
 
 
 def print_report(report: Json) -> None:

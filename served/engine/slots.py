@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from served.engine.memory import Needs, may_use_cpu, needs_of
 from served.engine.weights import Weights, find_weights
 from served.errors import ServedError
 
+log = logging.getLogger(__name__)
 MOST_SLOTS = 4
 _GPU_SHARE, _SYSTEM_SHARE = 0.92, 0.5  # the system's memory also holds the prompt cache and the agents
 _WORKING_BYTES = 1 << 30  # for each engine: compute buffers and CUDA's own
@@ -32,17 +34,18 @@ def count_slots(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu], confi
         return model.slots
     if weights.embeds or (gpus and may_use_cpu(model)):  # whoever splits a model has filled the card already
         return 1
+    most = MOST_SLOTS
     if (note := _note(model, weights, gpus, files)).exists():
-        return int(note.read_text())
+        most = int(note.read_text())
+        log.info("%s: over %d slots once ran out of memory. To try again, delete %s", model.name, most, note)
     usable = memory_bytes(gpus) * (_GPU_SHARE if gpus else _SYSTEM_SHARE)
     others = [
         _least_bytes(other, gpus, files)
         for other in config.models.values()
         if config.max_loaded > 1 and other.name != model.name
     ]
-    return slots_that_fit(
-        usable, needs_of(model, weights, on_gpu=bool(gpus)), [*filter(None, others)], config.max_loaded
-    )
+    own = needs_of(model, weights, on_gpu=bool(gpus))
+    return min(most, slots_that_fit(usable, own, [*filter(None, others)], config.max_loaded))
 
 
 def _least_bytes(other: ModelConfig, gpus: Sequence[Gpu], files: FileCache) -> int:
@@ -60,5 +63,15 @@ def remember_slots(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu], fi
 
 
 def _note(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu], files: FileCache) -> Path:
-    about = (weights.shards, weights.context, model.kv_type, model.engine_args, [gpu.uuid for gpu in gpus])
-    return files.state_dir / "slots" / hashlib.sha256(msgspec.json.encode(about)).hexdigest()
+    about = (
+        weights.files,
+        weights.shards,
+        weights.speculation,
+        weights.context,
+        model.kv_type,
+        model.engine_args,
+        [gpu.uuid for gpu in gpus],
+    )
+    return (
+        files.state_dir / "slots" / hashlib.sha256(msgspec.json.encode((about, [gpu.uuid for gpu in gpus]))).hexdigest()
+    )

@@ -31,16 +31,26 @@ class Local:
 
     async def answer(self, exchange: Exchange, writer: ResponseWriter) -> bytes:
         api, prompt_key = exchange.api, _prompt_key(exchange)
-        choose = functools.partial(self._prefix_cache.choose_slot, prompt_key=prompt_key) if api.takes_slot else None
+
+        @functools.cache
+        def fitted_key(engine: Engine) -> PromptKey | None:
+            return _prompt_key(exchange) if exchange.fit_to(engine.condition) else prompt_key
+
+        def choose(engine: Engine, free: list[int]) -> int:
+            try:
+                key = fitted_key(engine)
+            except Exception:  # the pool must not see it, and the request meets it again once it has its slot
+                key = None
+            return self._prefix_cache.choose_slot(engine, free, key)
+
         if prompt_key and prompt_key.is_first_request and self._pool.would_wait(exchange.model_name):
             self._prefix_cache.forks.see(_origin(exchange), prompt_key)  # so that those ahead know what it shares
         queued_at = exchange.elapsed()
         try:
-            async with self._pool.lease(exchange.model_name, choose) as lease:
+            async with self._pool.lease(exchange.model_name, choose if api.takes_slot else None) as lease:
                 engine, exchange.queue_seconds = lease.engine, exchange.elapsed() - queued_at
                 exchange.launch, exchange.swapped_out = engine.launch, lease.swapped_out
-                if exchange.fit_to(engine.condition):
-                    prompt_key = _prompt_key(exchange)
+                key = fitted_key(engine)
                 if "tools" in engine.condition.template_omits and exchange.repaired.body.get("tools"):
                     exchange.not_shown += ("the tools, which this model's chat template does not render",)
                 self._energy.start(id(exchange), engine.plan.gpus)
@@ -48,7 +58,7 @@ class Local:
                     if lease.slot is None or not api.generates:
                         await _forward(engine, exchange, writer, exchange.repaired.body, Start())
                     else:
-                        await self._generate(engine, lease.slot, exchange, writer, prompt_key)
+                        await self._generate(engine, lease.slot, exchange, writer, key)
                     return exchange.events.tail()
                 except (aiohttp.ClientError, EngineCallError):
                     reason = await engine.process.how_it_ended() or "the connection to the engine broke."

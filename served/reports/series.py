@@ -94,9 +94,9 @@ def _growth(alarm: alarms.Alarm) -> int | None:
 
 
 def growth_of(ledger: Ledger, series: Series, limit: int, before: int | None = None) -> Growth:
-    if not (records := requests.firsts_of(ledger, *series, limit + 1, before)):
-        raise NotFoundError(f"{series.client} on {series.model} has no first request here.")
-    shown = records[:limit][::-1]
+    records = requests.firsts_of(ledger, *series, limit + 1, before)
+    if not (shown := [record for record in records[:limit] if record.ending][::-1]):
+        raise NotFoundError(f"{series.client} on {series.model} has no first request that has ended.")
     ids = {record.request.id: parts.ids_of(ledger, record.request.id) for record in shown}
     distinct = list({each for own in ids.values() for each in own})
     part_numbered, points = dict(zip(distinct, parts.load(ledger, distinct), strict=True)), []

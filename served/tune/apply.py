@@ -16,7 +16,7 @@ from served.records import Json
 def apply_keys(file: Path, model: str, keys: Json) -> None:
     """A key whose value is None is removed."""
     file = file.resolve()
-    if model not in load_config(file).models:
+    if model not in (before := load_config(file).models):
         raise ServedError(f"{file} no longer has the model {model}.")
     document = tomlkit.parse(file.read_text(encoding="utf-8-sig"))
     table = document["models"][model]
@@ -28,7 +28,10 @@ def apply_keys(file: Path, model: str, keys: Json) -> None:
     try:
         with paths.replacing(file) as partial:
             partial.write_text(tomlkit.dumps(document), encoding="utf-8")
-            written = load_config(partial).models[model]
+            after = load_config(partial).models
+            if heirs := [name for name in after if name != model and after[name] != before[name]]:
+                raise ServedError(f"{heirs[0]} extends {model} and would change too, so the config was left as it is.")
+            written = after[model]
             if inherited := [key for key, value in keys.items() if getattr(written, key) != value]:
                 raise ServedError(f"{model} inherits `{inherited[0]}`, so the config was left as it is.")
             shutil.copymode(file, partial)

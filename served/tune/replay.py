@@ -1,6 +1,7 @@
 """Times a workload's turns on one set-up."""
 
 import asyncio
+import statistics
 import time
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ class Measured(NamedTuple):
 async def replay(launcher: Launcher, config: Config, model: ModelConfig, workload: Workload) -> Measured:
     engine, measured = await launcher.launch(model, config), Measured([], [], [])
     streams = min(engine.plan.slots, workload.trials_at_once, len(workload.turns))
-    turns = sorted(workload.turns, key=lambda turn: turn.output_tokens)  # so that a wave's replies end together
+    turns = sorted(workload.turns, key=lambda turn: turn.output_tokens)
     try:
         for start in range(0, len(turns), streams):
             await _wave(engine, turns[min(start, len(turns) - streams) :][:streams], measured)
@@ -46,8 +47,9 @@ async def _wave(engine: Engine, turns: list[Turn], measured: Measured) -> None:
     primed = [await complete(slot, prompt, 0) for slot, prompt in enumerate(prompts)]
     if (computed := sum(each["prompt_n"] for each in primed)) > _LEAST_TOKENS * len(turns):
         measured.prefill.append(1000 * computed / sum(each["prompt_ms"] for each in primed))
-    started = time.monotonic()
-    replies = await asyncio.gather(*(complete(n, prompts[n], turn.output_tokens) for n, turn in enumerate(turns)))
+    # A real batch refills a slot at once, so the replies of a wave are given one length, and end together.
+    started, tokens = time.monotonic(), round(statistics.fmean(turn.output_tokens for turn in turns))
+    replies = await asyncio.gather(*(complete(slot, prompt, tokens) for slot, prompt in enumerate(prompts)))
     if (decoded := sum(each["predicted_n"] for each in replies)) > _LEAST_TOKENS * len(turns):
         measured.decode.append(decoded / (time.monotonic() - started))
     if drafted := sum(each.get("draft_n", 0) for each in replies):

@@ -1,6 +1,5 @@
 """Searches for the set-up on which a workload's batch would end soonest."""
 
-import asyncio
 import itertools
 import logging
 import statistics
@@ -50,7 +49,9 @@ def _keys(model: ModelConfig, setup: Setup, drafter: str | None) -> Json:
             del arguments[arguments.index(name) : arguments.index(name) + 2]
         arguments += [names[0], value] if value else []
     keys: Json = {"slots": setup.slots, "lookup": setup.lookup}
-    keys |= {"mtp": "on" if setup.draft_tokens else "off"} if drafter == MTP else {}
+    keys |= (
+        {"mtp": "on" if setup.draft_tokens else "off"} if drafter == MTP or (drafter and not setup.draft_tokens) else {}
+    )
     keys |= {"draft_tokens": setup.draft_tokens} if setup.draft_tokens else {}
     return (
         keys | ({"draft": None} if model.draft and not setup.draft_tokens else {}) | {"engine_args": tuple(arguments)}
@@ -117,7 +118,9 @@ async def search(
     budget_seconds: float,
     refuse_if_busy: Callable[[], None],
 ) -> Json:
-    plan = await asyncio.to_thread(launcher.plan, model, config)
+    engine = await launcher.launch(model, config)  # to see what "auto" comes to
+    await engine.process.stop()
+    plan = engine.plan
     drafter = MTP if plan.weights.header.draft_type == MTP and not model.draft else None
     if model.draft:
         drafter = launcher.file_cache.header(model.draft).draft_type
@@ -152,9 +155,11 @@ async def search(
                 best, best_times = setup, times
         refuse_if_busy()
         trials.append(trial)
+    old, new = (_keys(model, setup, drafter) for setup in (configured, best))
     return {
         "trials": trials,
         "skipped": [setup.name for setup in untried],
         "predicted_seconds": statistics.fmean(best_times),
-        "config": _keys(model, best, drafter),
+        "config": new,
+        "changes": {key: value for key, value in new.items() if key not in old or old[key] != value},
     }

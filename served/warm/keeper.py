@@ -1,6 +1,7 @@
 """Moves slots to and from snapshots, where that saves time, and measures what it takes."""
 
 import asyncio
+import functools
 import logging
 import time
 
@@ -46,12 +47,11 @@ class Keeper:
         return (usable, chosen) if gain > 0 else (0, None)
 
     def _size(self, engine: Engine, tokens: int) -> int:
-        """By the snapshot that is nearest in length, or else by the headers."""
+        """By the headers, put right by the snapshot that is nearest in length."""
         alike = (snapshot for snapshot in self.snapshots.all() if snapshot.key == engine.snapshot_key)
         nearest = min(alike, key=lambda snapshot: abs(snapshot.tokens - tokens), default=None)
-        if nearest:
-            return nearest.size_bytes * tokens // nearest.tokens
-        return slot_bytes(engine.plan.model, engine.plan.weights, tokens)
+        estimate = functools.partial(slot_bytes, engine.plan.model, engine.plan.weights)
+        return max(1, estimate(tokens) + (nearest.size_bytes - estimate(nearest.tokens) if nearest else 0))
 
     def save_pays(self, engine: Engine, tokens: int, bytes_spared: int, expected_uses: float) -> bool:
         size, spared = self._size(engine, tokens), bytes_spared / BYTES_PER_TOKEN
