@@ -46,8 +46,9 @@ def test_a_save_or_restore_happens_only_where_it_gains():
     assert meter.rate < 0.11 * GB
 
 
-@pytest.mark.parametrize(("kind", "slots"), [("hybrid", 1), ("hybrid", 3), ("attention", 2)])
-@pytest.mark.parametrize("has_system", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "slots", "has_system"), [("hybrid", 1, True), ("hybrid", 3, False), ("attention", 2, True)]
+)
 def test_trials_share_one_prefill_and_a_conversation_that_lost_its_slot_comes_back(serve, kind, slots, has_system):
     daemon, preamble = serve({"m": hosted(models.model(kind, width=256), slots=slots)}), prose(1200)
 

@@ -72,6 +72,4 @@ def _note(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu], files: File
         model.engine_args,
         [gpu.uuid for gpu in gpus],
     )
-    return (
-        files.state_dir / "slots" / hashlib.sha256(msgspec.json.encode((about, [gpu.uuid for gpu in gpus]))).hexdigest()
-    )
+    return files.state_dir / "slots" / hashlib.sha256(msgspec.json.encode(about)).hexdigest()
