@@ -10,6 +10,7 @@ from served.engine.abilities import Abilities
 from served.engine.gpu import Gpu
 from served.engine.weights import Weights
 
+BATCH_FLAGS = ("--ubatch-size", "-ub")
 _ROLE_FLAGS = {"model": "--model", "draft": "--spec-draft-model", "projector": "--mmproj"}
 # An engine that lacks one of these lacks the behaviour too, or what depends on it is checked or recorded as null.
 _OPTIONAL = (
@@ -87,7 +88,11 @@ def dropped_switches(model: ModelConfig) -> list[str]:
     return sorted(name for name in os.environ if name.startswith(("GGML_", "NCCL_")) and name not in model.env)
 
 
+def flag_values(arguments: Sequence[str], names: Sequence[str]) -> list[str]:
+    return [value for flag, value in itertools.pairwise(arguments) if flag in names]
+
+
 def batch_tokens(model: ModelConfig) -> int:
     """How many the engine computes at once."""
-    given = [value for flag, value in itertools.pairwise(model.engine_args) if flag in ("-ub", "--ubatch-size")]
+    given = flag_values(model.engine_args, BATCH_FLAGS)
     return int(given[-1]) if given and given[-1].isdigit() else 512

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import functools
-import itertools
 import logging
 import os
 import re
@@ -17,7 +16,7 @@ from served import sampler, variables
 from served.config.schema import Config, EngineConfig, ModelConfig
 from served.engine import checks
 from served.engine.abilities import Abilities, abilities_of
-from served.engine.arguments import batch_tokens, dropped_switches, environment, model_arguments
+from served.engine.arguments import batch_tokens, dropped_switches, environment, flag_values, model_arguments
 from served.engine.build import architectures_of, build_engine, find_engine
 from served.engine.files import FileCache, FileStamp, file_stamp
 from served.engine.gpu import Gpu, choose_gpus
@@ -74,7 +73,7 @@ class Engine:
     @property
     def output_limit(self) -> int | None:
         """For a request that has none."""
-        given = (value for flag, value in itertools.pairwise(self.condition.engine_args) if flag in _LIMIT_FLAGS)
+        given = flag_values(self.condition.engine_args, _LIMIT_FLAGS)
         return next((int(value) for value in given if value.isdigit()), None)
 
     def files_changed(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from served.config.schema import Config, ModelConfig
+from served.engine.arguments import BATCH_FLAGS, flag_values
 from served.engine.header import MTP
 from served.engine.launcher import Launcher
 from served.engine.process import EngineCallError
@@ -20,7 +21,7 @@ from served.tune.workload import Workload
 
 log = logging.getLogger(__name__)
 _LEAST_GAIN, _MOST_SLOTS = 1.03, 8
-_PROBABILITY_FLAGS, _BATCH_FLAGS = ("--spec-draft-p-min", "--draft-p-min"), ("--ubatch-size", "-ub")
+_PROBABILITY_FLAGS = ("--spec-draft-p-min", "--draft-p-min")
 
 
 class Setup(NamedTuple):
@@ -38,24 +39,24 @@ class Setup(NamedTuple):
 
 
 def _flag(model: ModelConfig, names: Sequence[str]) -> str | None:
-    return next((value for flag, value in itertools.pairwise(model.engine_args) if flag in names), None)
+    return next(iter(flag_values(model.engine_args, names)), None)
 
 
 def _keys(model: ModelConfig, setup: Setup, drafter: str | None) -> Json:
     """The config's keys for a set-up."""
     arguments = list(model.engine_args)
-    for value, names in ((setup.min_probability, _PROBABILITY_FLAGS), (setup.batch, _BATCH_FLAGS)):
+    for value, names in ((setup.min_probability, _PROBABILITY_FLAGS), (setup.batch, BATCH_FLAGS)):
         for name in set(names) & set(arguments):
             del arguments[arguments.index(name) : arguments.index(name) + 2]
         arguments += [names[0], value] if value else []
     keys: Json = {"slots": setup.slots, "lookup": setup.lookup}
-    keys |= (
-        {"mtp": "on" if setup.draft_tokens else "off"} if drafter == MTP or (drafter and not setup.draft_tokens) else {}
-    )
-    keys |= {"draft_tokens": setup.draft_tokens} if setup.draft_tokens else {}
-    return (
-        keys | ({"draft": None} if model.draft and not setup.draft_tokens else {}) | {"engine_args": tuple(arguments)}
-    )
+    if drafter == MTP or (drafter and not setup.draft_tokens):  # or the weights' own heads would take over
+        keys["mtp"] = "on" if setup.draft_tokens else "off"
+    if setup.draft_tokens:
+        keys["draft_tokens"] = setup.draft_tokens
+    elif model.draft:
+        keys["draft"] = None
+    return keys | {"engine_args": tuple(arguments)}
 
 
 def candidates(configured: Setup, trials_at_once: int, *, has_drafter: bool) -> list[Setup]:
@@ -129,7 +130,7 @@ async def search(
         model.lookup,
         model.draft_tokens if plan.weights.speculation else 0,
         _flag(model, _PROBABILITY_FLAGS),
-        _flag(model, _BATCH_FLAGS),
+        _flag(model, BATCH_FLAGS),
     )
     always = list(dict.fromkeys((configured, configured._replace(lookup=False, draft_tokens=0))))
     untried = [s for s in candidates(configured, workload.trials_at_once, has_drafter=bool(drafter)) if s not in always]
