@@ -93,6 +93,7 @@ class Daemon:
         self.token = state.admin_token(self.state_dir)
         self._recorder, self._analysis = Recorder(self.state_dir), AnalysisProcess(self.state_dir)
         self._recorder.on_ending = self._analysis.nudge
+        self._recorder.set_rules(config.alarm.rule_settings)
         self._notifier = Notifier(self.state_dir)
         self._prefix_cache = PrefixCache(Snapshots(self.state_dir, int(config.snapshot_gb * 1e9)))
         runtime_dir = Path(os.environ.get("RUNTIME_DIRECTORY") or self.state_dir / "run")
@@ -193,7 +194,7 @@ class Daemon:
             )
 
     async def check(self) -> None:
-        await self._analysis.catch_up(self.config.alarm)
+        await self._analysis.catch_up(with_alarms=True)
         self._checked_at = time.time()
 
     async def _deliver(self) -> None:
@@ -239,6 +240,7 @@ class Daemon:
             else:
                 self.config, self._config_is_good = config, True
                 self._prefix_cache.snapshots.limit_bytes = int(config.snapshot_gb * 1e9)
+                self._recorder.set_rules(config.alarm.rule_settings)
                 self._pool.reconfigure(config)
                 self._schedule()
                 self._background(self._get_ready())

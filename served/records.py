@@ -1,7 +1,7 @@
 """The frozen records that pass between layers. Launches, arrivals, endings and decisions are the ledger's facts."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -162,7 +162,7 @@ class ReplyText(Struct, kw_only=True, frozen=True):
 
 
 class Decision(Struct, kw_only=True, frozen=True):
-    """Something that the operator did: `accept`, `withdraw` or `prune`."""
+    """Something that the operator did: `accept`, `withdraw`, `prune`, or `rules` for a change to their settings."""
 
     time: float
     action: str
@@ -182,6 +182,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     path: str | None = None
     origin: Literal["project", "outside", "client"] = "client"
     estimated: bool = False
+    sentences: bytes = b""  # of a preamble or a task: the hash, length and line of each, by which texts are compared
 
 
 class Miss(Struct, frozen=True, omit_defaults=True):
@@ -191,6 +192,29 @@ class Miss(Struct, frozen=True, omit_defaults=True):
     cause: str
     part: str | None = None
     at_token: int | None = None
+
+
+class Request(Struct, frozen=True):
+    """Where a request stands in its run."""
+
+    id: int
+    time: float
+    run: int
+    kind: Kind
+    client: str
+    model: str | None
+    evidence: str
+    parent: int | None  # the request whose prompt it should extend
+    opens: bool  # it starts a main agent's conversation
+    root: int  # the request that started its conversation
+    miss: Miss | None = None
+
+
+class Record(NamedTuple):
+    request: Request
+    arrival: Arrival
+    ending: Ending | None
+    ended_seq: int | None  # the ending's place in the chain
 
 
 def iso_time(seconds: float) -> str:

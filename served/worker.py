@@ -1,6 +1,6 @@
 """The process in which the daemon's analysis and alarm job run, so that a crash in a tokenizer takes only this down.
 
-Each line on standard input is an order: `null` to analyse, or the alarm's config to check as well. Each is answered
+Each line on standard input is an order: `false` to analyse, or `true` to update the alarms as well. Each is answered
 with a line: `null`, or what went wrong.
 """
 
@@ -11,9 +11,8 @@ from pathlib import Path
 import msgspec
 
 from served import logs
-from served.alarms.job import AlarmJob
+from served.alarms.job import update_alarms
 from served.analysis.analyser import Analyser
-from served.config.schema import AlarmConfig
 from served.errors import ServedError
 from served.ledger.store import Ledger, explained
 
@@ -28,8 +27,8 @@ def main(state_dir: Path, distrusted_seq: int) -> None:
             try:
                 with explained(state_dir):
                     analysis.catch_up()
-                    if config := msgspec.json.decode(line, type=AlarmConfig | None):
-                        AlarmJob(ledger, config).catch_up()
+                    if msgspec.json.decode(line):
+                        update_alarms(ledger)
             except ServedError as error:
                 problem = str(error)
             print(msgspec.json.encode(problem).decode(), flush=True)

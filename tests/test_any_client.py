@@ -59,9 +59,8 @@ def test_the_working_directory_is_found(text):
     assert directory_in(text) == "/srv/a"
 
 
-def test_tasks_hosts_and_listings_raise_nothing_and_the_early_runs_are_judged_once_that_is_known(traffic):
+def test_tasks_hosts_and_listings_raise_nothing(traffic):
     assert traffic.firing(opening(0), opening(1)) == []
-    assert verdicts(traffic, [0, 1]) == ["not_checked"] * 2
     assert traffic.firing(*(opening(n, tags=f"run=r{n},half={n % 2}") for n in range(2, 60))) == []
     assert set(verdicts(traffic, range(60))) == {"clean"}
     assert traffic.differences("half=0", "half=1") == []
@@ -78,10 +77,50 @@ def test_a_leak_in_the_scaffold_fires_on_its_first_run_is_never_learned_and_is_n
     assert verdicts(traffic, [3, 4, 24]) == ["clean", "tainted", "tainted"]
 
 
-def test_a_leak_beside_the_task_fires_when_it_has_stayed_and_taints_the_runs_that_had_it(traffic):
-    traffic.firing(*map(opening, range(4)))
-    assert len(traffic.firing(*(opening(n, beside=prose(200, "leak") + ".") for n in (4, 5, 6)))) == 1
-    assert verdicts(traffic, range(3, 7)) == ["clean", "tainted", "tainted", "tainted"]
+def test_a_leak_beside_the_task_fires_when_it_has_stayed_through_eight_tasks_and_taints_them_all(traffic):
+    leaky = [opening(n, beside=prose(200, "leak") + ".") for n in range(4, 13)]
+    assert traffic.firing(*map(opening, range(4)), *leaky[:7]) == []
+    assert [alarm["runs"] for alarm in traffic.firing(*leaky[7:])] == [9]
+    assert verdicts(traffic, range(3, 13)) == ["clean"] + ["tainted"] * 9
+
+
+@pytest.mark.parametrize("tags", ["run=again", "run=again,task=t2"])
+def test_a_leak_beside_a_task_that_was_run_before_fires_at_once(traffic, tags):
+    traffic.firing(*(opening(n, tags=f"run=r{n},task=t{n}") for n in range(4)))
+    assert len(traffic.firing(opening(2, beside=prose(200, "leak") + ".", tags=tags))) == 1
+    assert traffic.json("manifest", "again")["compared_with"] == {"run": "r2", "same_task": True}
+    assert traffic.json("manifest", "r3")["compared_with"] == {"run": "r0", "same_task": False}
+    assert traffic.json("manifest", "r0")["compared_with"] is None
+
+
+def test_a_listing_that_triples_under_one_task_tag_fires(traffic):
+    traffic.firing(*(opening(n, tags=f"run=r{n},task=t{n}") for n in range(4)))
+    path, body, headers = opening(2, tags="run=again,task=t2")
+    body["messages"][0]["content"] += "".join(f"vendor/module{n}.py\n" for n in range(400))
+    assert len(traffic.firing((path, body, headers))) == 1
+
+
+def test_a_smoke_test_counts_once_and_a_template_that_a_few_tasks_share_is_task(traffic):
+    smoke = (opening(0, tags=f"run=smoke{n}") for n in range(5))
+    shared = (opening(n, beside=prose(250, "template") + ".") for n in range(1, 7))
+    assert traffic.firing(*smoke, *shared, *map(opening, range(7, 12))) == []
+    assert {run["verdict"] for run in traffic.json("runs")} == {"clean"}
+
+
+@pytest.mark.parametrize(("third", "expected"), [("own", "clean"), ("second", "tainted")])
+def test_a_system_prompt_that_differs_at_the_second_task_is_judged_at_the_third(traffic, third, expected):
+    traffic.firing(*(opening(n, system=f"Be exact.\n{prose(300, text)}") for n, text in enumerate(("first", "second"))))
+    assert verdicts(traffic, [0, 1]) == ["clean", "not_checked"]
+    traffic.firing(opening(2, system=f"Be exact.\n{prose(300, third)}"))
+    assert verdicts(traffic, range(3)) == ["clean", expected, expected]
+
+
+def test_text_at_both_ends_of_a_system_prompt_makes_no_other_client(traffic):
+    system = "You solve puzzles. Be exact about it."
+    traffic.firing(*(opening(n, system=system) for n in range(4)))
+    traffic.firing(opening(4, system=f"{prose(300, 'one')} {system} {prose(300, 'two')}"))
+    assert traffic.json("manifest", "r4")["client"] == "openai-python"
+    assert verdicts(traffic, [3, 4]) == ["clean", "tainted"]
 
 
 @pytest.mark.parametrize("start", [0, 4])
@@ -91,17 +130,23 @@ def test_slow_creep_is_not_learned(traffic, start):
     assert traffic.verdict("r19") == "tainted"
 
 
-def test_two_programs_behind_one_library_are_two_series(traffic):
+def test_two_programs_behind_one_library_are_one_series_and_the_alarm_suggests_a_tag(traffic):
     def other(number):
         messages = [
             {"role": "system", "content": prose(500, "other") + "."},
-            {"role": "user", "content": prose(30, number)},
+            {"role": "user", "content": prose(30, -1 - number)},
         ]
         return "/v1/chat/completions", {"model": "m", "messages": messages}, LIBRARY
 
     ours = (opening(n, system="You solve puzzles. Be exact about it.") for n in range(4))
-    assert traffic.firing(*(each for n, request in enumerate(ours) for each in (request, other(n)))) == []
-    assert [run["client"] for run in traffic.json("runs")] == ["openai-python", "openai-python-2"] * 4
+    (alarm,) = traffic.firing(*(each for n, request in enumerate(ours) for each in (request, other(n))))
+    assert "give each its own `client` tag" in alarm["explanation"]
+    assert verdicts(traffic, range(4)) == ["clean"] * 4
+
+
+def test_a_client_tag_does_not_take_the_librarys_version(traffic):
+    traffic.send(opening(0, tags="run=r,client=mine"))
+    assert traffic.json("manifest", "r")["client_version"] is None
 
 
 def test_a_session_header_names_the_run_and_a_tag_names_the_client(traffic):

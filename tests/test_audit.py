@@ -176,7 +176,7 @@ def test_compare_sees_upstream_models_output_limits_and_counts_project_files_onc
             )
     found = traffic.json("compare", "side=0", "side=1", expect=1)["differences"]
     assert [(d["variable"], d["within"]) for d in found] == [
-        ("weights", []),
+        ("model", []),
         ("output limit", []),
         ("project files", []),
     ]

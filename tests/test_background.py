@@ -12,8 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from served.alarms import job
-from served.alarms.rules.rule import of_any_request
 from served.analysis import analyser, progress
 from served.config.schema import Config, ModelConfig
 from served.engine.files import FileCache
@@ -26,6 +24,7 @@ from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.ledger.verify import first_problem
 from served.reports.runs import selected_runs
+from served.verdicts import requests
 from tests.support import models
 from tests.support.daemon import SERVED, until
 from tests.support.receiver import Receiver
@@ -50,11 +49,11 @@ def test_a_prune_beside_an_open_read_fails_no_request(scripted):
     daemon.cli("verify")
 
 
-def test_a_prune_keeps_only_the_text_that_a_comparison_needs(traffic):
+def test_a_prune_keeps_only_a_references_text_and_changes_no_comparison(traffic):
     with_file = {"./AGENTS.md": prose(400)}
     traffic.firing(*(Run(tags=f"task=t{n}", files=with_file if n == 7 else {}).request() for n in range(1, 21)))
-    assert prune(traffic.ledger, traffic.now, traffic.now) == 18
-    assert [n for n in range(1, 21) if bodies.load(traffic.ledger, n)] == [1, 7]
+    assert prune(traffic.ledger, traffic.now, traffic.now) == 19
+    assert [n for n in range(1, 21) if bodies.load(traffic.ledger, n)] == [1]
     edited = {"./AGENTS.md": prose(400) + " Thanks."}
     assert traffic.firing(Run(tags="task=t7", files=edited).request(), Run(tags="task=t8").request()) == []
     assert len(traffic.firing(Run(tags="task=t9", files=with_file).request())) == 1
@@ -72,8 +71,9 @@ def test_the_rules_run_while_another_connection_can_write(traffic, monkeypatch):
     def writes(seen, config):
         with Ledger(traffic.ledger.state_dir, busy_seconds=0) as other, other.transaction():
             other.move_cursor("written", seen.id)
+        return ()
 
-    monkeypatch.setattr(job, "RULES", (*job.RULES, of_any_request("writes", writes)))
+    monkeypatch.setattr(requests, "of_opening", writes)
     traffic.firing(Run().request(), Run(files=LEAK).request())
     assert traffic.ledger.cursor_at("written") == 2
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from served.ledger import references
+from served.ledger import standings
 from tests.support.daemon import until
 from tests.support.receiver import Receiver
 from tests.support.shapes import CLIENTS, Run, prose
@@ -49,7 +49,7 @@ def test_dates_directories_homes_ids_and_the_size_of_the_task_are_quiet(traffic,
             "date": f"2031-0{n + 1}-11",
         }
         assert traffic.firing(first(client, task=prose(tokens, n), files={"./AGENTS.md": "Be brief."}, **places)) == []
-    assert references.latest_steps(traffic.ledger, None) == []
+    assert standings.latest_steps(traffic.ledger, None) == []
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -101,7 +101,7 @@ def test_tasks_with_their_own_project_files_are_quiet_and_each_is_held_to_its_ow
 def test_a_leak_fires_when_it_arrives_with_something_new(traffic, client, news):
     traffic.send(first(client, tags="task=old"))
     alarm, *others = traffic.firing(first(client, **news, files=LEAK))
-    assert [other["rule"] for other in others] == ["settings"] * ("version" in news and client != "pi")
+    assert ("client: " in str([alarm, *others])) == ("version" in news and client != "pi")
     assert (alarm["rule"], "+ instructions" in alarm["explanation"]) == ("jump", True)
     assert 6800 < alarm["tokens"] - alarm["reference_tokens"] < 7200 or "version" in news
 
@@ -115,8 +115,9 @@ def test_a_new_model_is_quiet_when_clean_and_resolves_when_its_first_leak_is_fix
 def test_one_edit_that_reaches_four_models_is_one_notification_and_one_accept(traffic):
     traffic.firing(*(first(model=name, base_tokens=300 * n) for n, name in enumerate("abc")))
     fired = traffic.firing(*(first(model=name, base_tokens=300 * n, files=LEAK) for n, name in enumerate("abcd")))
-    assert ([alarm["model"] for alarm in fired], traffic.notifications()) == (list("abcd"), ["firing"])
-    assert len(traffic.json("accept", fired[1]["id"])) == 4
+    assert ([alarm["runs"] for alarm in fired], traffic.notifications()) == ([4], ["firing"])
+    assert "Also in: opencode on b; opencode on c; opencode on d." in fired[0]["explanation"]
+    traffic.accept(*fired)
     assert traffic.firing(first(model="d", base_tokens=900, files=LEAK)) == []
     assert traffic.notifications() == ["firing", "accepted"]
 
@@ -197,8 +198,9 @@ def test_across_restarts_and_a_dead_webhook_nothing_is_lost_and_nothing_is_sent_
 
 def test_a_leaked_file_that_grows_again_is_a_second_notification_and_needs_its_own_accept(traffic):
     sizes = [{"~/.claude/CLAUDE.md": prose(tokens)} for tokens in (700, 1800)]
-    one, two = traffic.firing(first(), *(first(files=files) for files in sizes))
-    assert traffic.notifications() == ["firing", "firing"]
+    (one,) = traffic.firing(first(), first(files=sizes[0]))
+    (two,) = traffic.firing(first(files=sizes[1]))
+    assert traffic.notifications() == ["firing", "firing", "resolved"]
     traffic.cli("accept", one["id"])
     assert [alarm["id"] for alarm in traffic.firing(first(files=sizes[1]))] == [two["id"]]
 
@@ -236,3 +238,45 @@ def test_check_keeps_the_configured_rules_and_passes_nothing_that_it_has_not_jud
     assert traffic.firing(first(), first()) == []
     traffic.cli("accept", alarm["id"])
     assert (traffic.json("check", "--run", "z"), traffic.notifications()) == ([], ["firing", "resolved", "accepted"])
+
+
+def test_three_changes_are_three_alarms_and_three_accepts_on_every_model_and_client(traffic):
+    def batch(**keys):
+        runs = [(client, model, task) for client in ("opencode", "claude-code") for model in "ab" for task in "xyz"]
+        sent = (Run(client, model=model, task=f"Do the task {task}.", **keys) for client, model, task in runs)
+        return traffic.firing(*(run.request() for run in sent))
+
+    assert batch() == []
+    keys = {}
+    for change in ({"files": LEAK}, {"extra": {"temperature": 0.2}}, {}):
+        keys |= change
+        for model in "ab" if not change else "":
+            traffic.launch(model, engine_build="newer")
+        (alarm,) = batch(**keys)
+        assert alarm["runs"] == 12
+        traffic.accept(alarm)
+        assert batch(**keys) == []
+    assert set(traffic.verdicts()) == {"clean"}
+    assert traffic.notifications() == ["firing", "accepted"] * 3
+
+
+def test_an_upgrade_is_one_alarm_and_its_acceptance_reaches_a_model_that_runs_later(traffic):
+    traffic.firing(first(model="a"), first(model="b", base_tokens=900))
+    traffic.accept(*traffic.firing(first(model="a", version="2.0", base_tokens=700)))
+    assert traffic.firing(*[first(model="b", version="2.0", base_tokens=2000) for _ in range(2)]) == []
+    assert set(traffic.verdicts()) == {"clean"}
+
+
+def test_accepting_a_file_for_one_client_does_not_let_it_leak_into_another_later(traffic):
+    traffic.accept(*traffic.firing(first(), first("pi"), first(files=LEAK)))
+    assert traffic.firing(first("pi")) == []
+    assert [alarm["client"] for alarm in traffic.firing(first("pi", files=LEAK))] == ["pi"]
+
+
+@pytest.mark.parametrize("accepted_after", [2, 5])
+def test_skills_that_each_task_brings_are_asked_about_once(traffic, accepted_after):
+    runs = [first("claude-code", task=f"Do the task {name}.", skills=[name, f"{name}-more"]) for name in "abcdefghijkl"]
+    traffic.accept(*traffic.firing(*runs[:accepted_after]))
+    assert traffic.firing(*runs[accepted_after:]) == []
+    assert set(traffic.verdicts()) == {"clean"}
+    assert len(traffic.firing(first("claude-code", task="Do the task l.", skills=["l", "l-more", "recipes"]))) == 1

@@ -13,7 +13,7 @@ import pytest
 import zstandard
 from msgspec.structs import replace
 
-from served.alarms.gauges import publish
+from served.alarms.job import update_alarms
 from served.analysis import analyser, progress
 from served.errors import LedgerError
 from served.ledger import bodies, facts, samples
@@ -40,8 +40,7 @@ def some_runs(traffic):
 
 def everything(traffic):
     ledger = traffic.analyse()
-    with ledger.transaction():
-        publish(ledger)
+    update_alarms(ledger)
     return (
         [traffic.show(n) for n in Selection().requests(ledger)],
         selected_runs(ledger, Selection(), None),
@@ -51,7 +50,7 @@ def everything(traffic):
 
 def test_a_prune_drops_old_text_and_a_rebuild_loses_nothing(traffic):
     fired, before = some_runs(traffic), everything(traffic)
-    assert prune(traffic.ledger, traffic.now, traffic.now) == 8
+    assert prune(traffic.ledger, traffic.now, traffic.now) == 10
     assert not any(
         b"PRIVATE" in zstandard.decompress(data) for data in traffic.ledger.column("SELECT data FROM pieces")
     )
@@ -282,11 +281,7 @@ def test_a_ledger_of_format_1_keeps_its_references_alarms_and_acceptances(tmp_pa
             headers, body = sent[number]
             return f"/t/run={run}/v1/chat/completions", body, headers
 
-        assert [traffic.verdict(name) for name in ("r0", "run-9", "run-10")] == [
-            "not_checked",
-            "tainted",
-            "not_checked",
-        ]
+        assert [traffic.verdict(name) for name in ("run-9", "run-10")] == ["tainted", "clean"]
         assert [(alarm["id"], alarm["runs"]) for alarm in traffic.firing(again(9, "leaky"), again(10, "accepted"))] == [
             (1, 2)
         ]

@@ -55,7 +55,7 @@ def growth(day):
     (alarm,) = [a for a in day.api("alarms") if (a["model"], a["state"]) == ("m", "firing")]
     grown, page = alarm["tokens"] - alarm["reference_tokens"], markup(day, SERIES)
     assert 300 < grown < 330
-    assert re.findall(r'class="mark (\w+)" style', page) == ["resolved", "failed", "firing"]
+    assert re.findall(r'class="mark (\w+)" style', page) == ["failed", "firing", "firing"]
     assert f"<span>+{grown}</span>" in page
     assert f"+{grown}</td>" in re.search(r"(?s)>opencode on m<.*?(<tr>|</table>)", markup(day, "/"))[0]
     assert re.findall(r"<h2>(\S+) <span", markup(day, f"/alarms/{alarm['id']}")) == ["/home/bench/.claude/CLAUDE.md"]

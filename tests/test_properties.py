@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from served.analysis.parsing import Parsed, fingerprint_of
+from served.analysis.parsing import Parsed, read
 from served.errors import RequestError
 from served.ledger import bodies, facts
 from served.ledger.store import Ledger
@@ -149,7 +149,7 @@ def test_any_json_is_repaired_or_refused_and_can_be_analysed(data, client, other
             assert not (prompt_key.is_first_request and place) or json.loads(prompt_key.as_request(place))
         conversation = api.conversation(sent)
         parsed = Parsed(client_for(headers, conversation), conversation)
-        identity = fingerprint_of(Arrival(time=0, api=api.name, headers=headers), parsed).identity
+        identity = read(Arrival(time=0, api=api.name, headers=headers), parsed).identity
         assert all(to_part(section, identity, 1, estimated=True).digest for section in split(*parsed[:2]))
     assert json.dumps(sent) == untouched
 

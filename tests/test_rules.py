@@ -3,7 +3,6 @@
 import pytest
 from msgspec.structs import replace
 
-from served.alarms.rules import RULES
 from served.config import schema
 from tests.support.shapes import Run, prose
 
@@ -70,6 +69,12 @@ def queue(traffic):
     traffic.send(Run().request(), queue_seconds=70, first_token_seconds=71, duration_seconds=200)
 
 
+def server_error(traffic):
+    run = Run()
+    traffic.send(run.request())
+    traffic.send(run.turn().request(), "failed", status=502, error="m: the engine was killed by SIGKILL.")
+
+
 def run_budget(traffic):
     run = Run()
     traffic.send(run.request())
@@ -93,6 +98,7 @@ FAULTS = [
     ("condition", condition, {}, "sampler temperature: 0.6 -> 1.0"),
     ("settings", settings, {}, "reasoning_effort: unset -> low"),
     ("queue", queue, {}, "spent 70 of its 200 s waiting"),
+    ("server_error", server_error, {}, "Status 502: m: the engine was killed by SIGKILL."),
     ("budget", run_budget, {"max_run_tokens": 100000}, "200,010 tokens"),
     ("budget", preamble_budget, {"max_preamble_tokens": 2000}, "max_preamble_tokens is 2,000"),
 ]
@@ -100,7 +106,7 @@ each_fault = pytest.mark.parametrize(("rule", "fault", "keys", "words"), FAULTS,
 
 
 def test_the_config_knows_every_rule():
-    assert set(schema.RULES) == {rule.name for rule in RULES} == {"jump"} | {f[0] for f in FAULTS}
+    assert set(schema.RULES) == {"jump"} | {f[0] for f in FAULTS}
 
 
 @each_fault
@@ -111,7 +117,20 @@ def test_it_fires_and_stays_quiet_once_accepted(traffic, rule, fault, keys, word
     assert (alarm["rule"], words in alarm["explanation"]) == (rule, True)
     traffic.accept(alarm)
     traffic.send(Run().request(reasoning_effort="low")) if rule == "settings" else fault(traffic)
-    assert traffic.firing() == []
+    assert len(traffic.firing()) == (rule == "server_error")  # accepting one failure accepts no other
+
+
+@each_fault
+def test_a_notice_taints_nothing_unless_the_config_says_so(traffic, rule, fault, keys, words):
+    is_notice = rule in ("compaction_loop", "sampler_override", "prefix_rewrite", "side_swap", "queue")
+    traffic.config = replace(traffic.config, **keys)
+    fault(traffic)
+    assert [alarm["taints"] for alarm in traffic.firing()] == [not is_notice]
+    assert traffic.verdicts()[-1] == ("clean" if is_notice else "tainted")
+    traffic.config = replace(traffic.config, taint=(rule,))
+    if is_notice:
+        fault(traffic)
+        assert traffic.verdicts() == ["clean", "tainted"]
 
 
 @each_fault
@@ -123,7 +142,9 @@ def test_it_can_be_turned_off(traffic, rule, fault, keys, words):
 
 @each_fault
 def test_it_resolves_after_a_clean_run(traffic, rule, fault, keys, words):
-    traffic.config = replace(traffic.config, **keys, off=("jump", *["settings"] * (rule == "room")))
+    traffic.config = replace(
+        traffic.config, **keys, off=("jump", *["settings"] * (rule in ("room", "sampler_override")))
+    )
     fault(traffic)
     traffic.launch()
     assert traffic.firing(Run().request(), Run().request()) == []
@@ -138,7 +159,7 @@ def test_sending_the_default_is_no_override_and_a_title_that_loads_the_runs_own_
 
 def test_a_fault_does_not_resolve_while_its_run_goes_on_beside_others(traffic):
     faulty = Run()
-    traffic.send(faulty.request(temperature=1), sampler_changes={"temperature": 1.0})
+    traffic.end(traffic.begin(faulty.request(), model_asked="gpt-9", rerouted=True))
     for _ in range(3):
         assert len(traffic.firing(Run().request(), faulty.turn().request())) == 1
     assert traffic.firing(Run().request(), Run().request()) == []
@@ -161,7 +182,44 @@ def test_a_wait_counts_only_if_it_is_over_a_minute_and_a_quarter_of_the_whole_ru
     traffic.send(Run(tags="run=short").request(), queue_seconds=59, duration_seconds=60)
     run = Run(tags="run=long")
     traffic.send(run.request(), queue_seconds=90, duration_seconds=100)
-    assert [traffic.verdict(name) for name in ("short", "long")] == ["clean", "tainted"]
+    assert [alarm["run"] for alarm in traffic.firing()] == ["long"]
     traffic.now += 600
     traffic.send(run.turn().request(), queue_seconds=0, duration_seconds=1, stop_reason="context")
     assert (traffic.firing(), traffic.verdict("long"), traffic.notifications()) == ([], "clean", ["firing", "resolved"])
+
+
+@pytest.mark.parametrize(
+    ("reason", "words"),
+    [("swap", "a slot or a swap"), ("crash", "an engine that had crashed"), ("start", "made ready")],
+)
+def test_a_wait_taints_only_a_run_that_is_then_cut_short_and_its_cause_is_named(traffic, reason, words):
+    run = Run(tags="run=r")
+    number = traffic.begin(run.request())
+    traffic.now += 90
+    traffic.launch(reason=reason)
+    traffic.end(number, queue_seconds=90, duration_seconds=91)
+    assert traffic.verdict("r") == "clean"
+    traffic.send(run.turn().request(), "cancelled", duration_seconds=1)
+    (alarm,) = traffic.firing()
+    assert words in alarm["explanation"]
+    assert traffic.verdict("r") == "tainted"
+
+
+@pytest.mark.parametrize("client", ["opencode", "pi"])
+@pytest.mark.parametrize(("outcome", "status"), [("failed", 500), ("interrupted", None), ("rejected", 429)])
+def test_a_failure_taints_its_run_until_a_retry_is_answered(traffic, client, outcome, status):
+    run = Run(client)
+    traffic.send(run.request())
+    run.turn()
+    for _ in range(27):
+        traffic.send(run.request(), outcome, status=status)
+    assert traffic.verdicts() == ["tainted"]
+    traffic.send(run.request())
+    assert traffic.verdicts() == ["clean"]
+
+
+def test_forbidden_text_is_found_in_a_tools_description_though_json_escapes_it(traffic):
+    traffic.config = replace(traffic.config, forbid_text=('the "key"\nis here',))
+    path, body, headers = Run().request()
+    body["tools"][0]["function"]["description"] += 'Say the "key"\nis here.'
+    assert [alarm["rule"] for alarm in traffic.firing((path, body, headers))] == ["forbidden"]

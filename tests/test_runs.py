@@ -1,7 +1,10 @@
 """Runs, kinds and cache misses."""
 
+import json
+
 import pytest
 
+from served.records import ReplyText, ToolCall
 from tests.conftest import hosted
 from tests.support.shapes import CLIENTS, Run, prose
 
@@ -54,8 +57,7 @@ def test_twin_runs_without_ids_are_told_apart_by_their_tool_calls(traffic):
     traffic.send(b.request(), calls=(("call-b", "tool0"),))
     traffic.send(a.turn(call_id="call-a").request())
     traffic.send(b.turn(call_id="call-b").request())
-    traffic.send(a.compaction())  # it could be either's
-    assert traffic.placed() == [(0, "first"), (1, "first"), (0, "turn"), (1, "turn"), (2, "compaction")]
+    assert traffic.placed() == [(0, "first"), (1, "first"), (0, "turn"), (1, "turn")]
 
 
 def test_an_unknown_request_with_no_history_is_still_held_to_the_reference(traffic):
@@ -71,12 +73,13 @@ def test_a_run_resumed_from_before_the_ledger_has_no_first(traffic, client):
     assert traffic.show("run-1")["summary"]["first_request"] is None
 
 
-def test_a_rewrite_after_a_refusal_is_a_retry(traffic):
+def test_a_rewrite_after_a_refusal_is_a_retry_and_is_held_to_the_reference(traffic):
+    traffic.send(Run("claude-code").request())
     run = Run("claude-code")
     traffic.send(run.request(), "rejected")
     run.tools, run.tool_tokens = 12, 700  # it spells out the tools that it had deferred
-    assert traffic.firing(run.request()) == []
-    assert traffic.placed() == [(0, "first"), (0, "retry")]
+    assert [alarm["rule"] for alarm in traffic.firing(run.request())] == ["jump"]
+    assert traffic.placed()[1:] == [(1, "first"), (1, "retry")]
 
 
 def test_a_runs_summary(traffic):
@@ -132,3 +135,76 @@ def test_the_same_task_on_another_model_is_no_retry_and_pi_is_known_with_a_repla
     body["messages"][0]["content"] = body["messages"][0]["content"].replace("operating inside pi", "of my own")
     traffic.send((path, body, headers))
     assert [(run["client"], run["kinds"]) for run in traffic.json("runs")] == [("pi", {"first": 1})] * 3
+
+
+LIBRARY = {"user-agent": "OpenAI/Python 2.8.0"}
+TOOLS = [{"type": "function", "function": {"name": "bash", "description": "Runs a command."}}]
+
+
+def asking(*texts, system="You fix programs, one step at a time.", tools=TOOLS):
+    """A client with no class, tag or id. The user and the assistant speak in turn."""
+    said = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+    body = {"model": "m", "messages": [{"role": "system", "content": system}, *said], "tools": tools}
+    return "/v1/chat/completions", body, LIBRARY
+
+
+def reply(text="", *arguments):
+    calls = tuple(ToolCall(f"call{n}", "bash", json.dumps({"input": each})) for n, each in enumerate(arguments))
+    return ReplyText(reasoning="", text=text, tool_calls=calls)
+
+
+def test_twin_trials_keep_the_histories_of_their_own_replies(traffic):
+    for text in ("First I will look around.", "First I will read the tests."):
+        traffic.send(asking("Fix it."), said=reply(text))
+    for text in ("First I will read the tests.", "First I will look around."):
+        traffic.send(asking("Fix it.", text, "Go on."))
+    assert traffic.placed() == [(0, "first"), (1, "first"), (1, "turn"), (0, "turn")]
+
+
+@pytest.mark.parametrize("has_own_prompt", [True, False])
+def test_a_summary_is_known_by_the_replies_that_it_quotes_and_is_counted_once(traffic, has_own_prompt):
+    history, summary = ["Fix the parser."], prose(60, "summary")
+    for turn in range(2):
+        traffic.send(asking(*history), said=reply(text := prose(40, turn)))
+        history += [text, "Go on."]
+    request = asking(json.dumps(history), system="You sum things up.", tools=[])
+    traffic.send(request if has_own_prompt else asking(*history[:-1], "Sum it up."), said=reply(summary))
+    traffic.send(asking(f"Fix the parser. So far: {summary}"))
+    assert traffic.placed() == [(0, "first"), (0, "turn"), (0, "compaction"), (0, "turn")]
+    assert [(run["verdict"], run["compactions"]) for run in traffic.json("runs")] == [("clean", 1)]
+
+
+def test_a_compaction_of_several_requests_counts_once(traffic):
+    run = Run()
+    traffic.firing(run.request(), run.turn().compaction(), run.turn().compaction(), run.after_compaction().request())
+    assert traffic.json("runs")[0]["compactions"] == 1
+
+
+def test_a_subagent_is_known_by_the_call_that_gave_it_its_task(traffic):
+    job = "Search the whole tree for callers of the old parser, and list them."
+    traffic.send(asking("Fix the parser."), said=reply("", job))
+    traffic.send(asking("Fix the parser."))
+    traffic.send(asking(job, system="You search."))
+    assert traffic.placed() == [(0, "first"), (1, "first"), (0, "subagent")]
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["after", "before"])
+def test_a_title_joins_the_run_that_has_its_task(traffic, step):
+    for task in ("Rename the parser's flag.", "Make the logs quieter.", "Make the logs quieter.", "Say hello."):
+        title = asking(f"Give a title to this: {task}", system="You write titles.", tools=[])
+        for request in (asking(task, system=prose(500)), title)[::step]:
+            assert traffic.firing(request) == []
+    assert traffic.placed() == [(run, kind) for run in range(4) for kind in ("first", "side")[::step]]
+    assert traffic.verdicts() == ["clean"] * 4
+
+
+def test_wall_time_goes_on_through_a_request_during_which_served_was_killed(traffic):
+    run = Run()
+    lost = traffic.begin(run.request())
+    traffic.now += 30
+    traffic.end(lost, "interrupted")
+    traffic.send(run.request(), duration_seconds=1)
+    lost = traffic.begin(run.turn().request())
+    traffic.now += 86400
+    traffic.end(lost, "interrupted")
+    assert traffic.json("runs")[0]["wall_seconds"] == 34

@@ -31,13 +31,15 @@ def daemon(tmp_path_factory):
 def test_each_trial_is_a_run_and_only_the_one_with_a_personal_file_is_tainted(daemon, tmp_path_factory, client):
     write_script(daemon.directory, {"steps": steps(client)})
     earlier = {run["id"] for run in daemon.api("runs?limit=10000")}
-    for number, task in enumerate(TASKS):
+    for number in range(len(TASKS)):
         home = tmp_path_factory.mktemp("home")
-        project = home / f"trial{number}"
+        project, is_leaky = home / f"trial{number}", number == 4
+        # These put the personal file with the project's and name neither, so it shows at once only on an earlier task.
+        number = 1 if is_leaky and client in ("continue", "openhands") else number
         project.mkdir()
         (project / "AGENTS.md").write_text(prose(280 + 10 * number, f"{client} {number}"))
-        files = {PERSONAL_FILES[client]: prose(300, "personal")} if number == 4 else {}
-        run_unknown_agent(client, daemon.url, home, project, task, files)
+        files = {PERSONAL_FILES[client]: prose(300, "personal")} if is_leaky else {}
+        run_unknown_agent(client, daemon.url, home, project, TASKS[number], files)
 
     names = {run["client"] for run in daemon.json("runs") if run["id"] not in earlier}
     assert len(names) == 1, names  # served chooses the name

@@ -1,5 +1,6 @@
 """Whatever can change a result shows in the manifest and in `compare`, and fires when it changes."""
 
+import itertools
 import tempfile
 from pathlib import Path
 
@@ -48,7 +49,8 @@ def test_a_setting_that_changes_between_runs_or_during_one_is_a_difference_and_a
     assert (traffic.differences("a", "b"), traffic.differences("a", "c")) == ([], [variable])
     run = Run(client, tags="run=d", task="d")
     (alarm,) = traffic.firing(run.request(**old), run.turn().request(**new))
-    assert (f"the {variable} changed during a run" in alarm["explanation"], traffic.verdict("d")) == (True, "tainted")
+    assert f"the {variable} changed during a run" in alarm["explanation"]
+    assert (alarm["taints"], traffic.verdict("d")) == (False, "clean")
     assert len(traffic.json("manifest", "d")["variables"][variable]) == 2
 
 
@@ -221,3 +223,29 @@ def test_compare_sees_project_files_with_no_task_in_common_names_tainted_runs_an
     assert traffic.json("compare", "a", "b", expect=2)["not_checked"] == [
         {"run": "b", "reason": "request 3 is in flight"}
     ]
+
+
+def test_two_batches_with_the_same_models_and_clients_are_compared_like_with_like(traffic):
+    traffic.launch("b", weights_sha256="b" * 64, template_sha256="t", sampler={"temperature": 1.0})
+    for batch, body in (("one", {}), ("two", {}), ("three", ON)):
+        for client, model in itertools.product(("opencode", "pi"), "ab"):
+            traffic.send(Run(client, model=model, tags=f"batch={batch}").request(**body))
+    assert traffic.differences("batch=one", "batch=two") == []
+    assert traffic.differences("batch=one", "batch=three") == ["thinking"]
+
+
+def test_two_models_are_one_difference_with_its_parts(traffic):
+    for model, temperature in (("a", 0.6), ("b", 1.0)):
+        sampler = {"sampler": {"temperature": temperature}, "sampler_sources": {"temperature": "gguf"}}
+        traffic.launch(model, weights_sha256=model * 64, template_sha256=model, **sampler)
+        path, body, headers = Run(model=model, tags=f"run={model}").request()
+        named = f"You are powered by the model named {model}.\nAbout this machine:\n<env>"
+        body["messages"][0]["content"] = body["messages"][0]["content"].replace("<env>", named)
+        traffic.send((path, body, headers))
+    (difference,) = traffic.json("compare", "a", "b")["differences"]
+    assert (difference["variable"], sorted(difference["parts"])) == ("model", ["sampler", "template", "weights"])
+
+
+def test_a_change_too_small_for_an_alarm_still_shows_in_compare(traffic):
+    assert traffic.firing(Run(tags="run=a").request(), Run(tags="run=b", base_tokens=305).request()) == []
+    assert traffic.differences("a", "b") == ["preamble"]

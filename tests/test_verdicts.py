@@ -5,9 +5,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from served.alarms import job
-from served.alarms.rules.rule import of_any_request
-from served.ledger import alarms, facts, references
+from served.ledger import facts
+from served.verdicts import leaks
 from served.records import Counts
 from tests.conftest import hosted
 from tests.support.daemon import until
@@ -148,21 +147,10 @@ def test_a_run_in_flight_resumed_from_elsewhere_or_captured_is_not_checked(traff
     assert traffic.json("manifest", "open")["verdict"] == "clean"  # which runs the rules first
 
 
-def test_a_rule_that_fails_commits_nothing_and_its_run_is_not_checked(traffic, monkeypatch, caplog):
-    monkeypatch.setattr(
-        job, "RULES", (of_any_request("broken", lambda seen, config: 1 // (seen.id - 1) and None), *job.RULES)
-    )
-    traffic.firing(Run(tags="run=a").request(), Run(tags="run=b").request())
-    assert [traffic.verdict(name) for name in "ab"] == ["not_checked", "clean"]
-
-    monkeypatch.setattr(alarms, "sight", lambda *given, **keys: 1 // 0)  # after the alarm has been written
-    before = references.all_shared(traffic.ledger)
-    assert traffic.firing(Run(tags="run=c", files=LEAK).request()) == []
-    assert (traffic.verdict("c"), traffic.notifications(), references.all_shared(traffic.ledger)) == (
-        "not_checked",
-        [],
-        before,
-    )
+def test_a_run_on_which_a_rule_fails_is_not_checked(traffic, monkeypatch, caplog):
+    monkeypatch.setattr(leaks, "forbidden", lambda seen, config: [] * (1 // (seen.id - 1)))
+    traffic.firing(Run().request(), Run().request())
+    assert traffic.verdicts() == ["not_checked", "clean"]
     caplog.clear()
 
 
@@ -179,29 +167,26 @@ def test_room_reserves_what_the_client_holds_back(scripted, client, reserve):
     )
 
 
-def test_a_first_request_that_reached_no_model_sets_and_resolves_nothing_and_its_retry_is_judged(traffic):
-    def fail(run):
-        traffic.end(traffic.begin(run.request(max_tokens=32000)), "failed", status=424, launch=None)
-
-    traffic.launch("other")
-    traffic.launches["m"] = None
-    fail(Run(base_tokens=30000))
-    assert (traffic.firing(), traffic.show(1)["parts"][0]["estimated"]) == ([], True)
-    assert references.all_shared(traffic.ledger) == []
-    traffic.launch()
-    assert [alarm["rule"] for alarm in traffic.firing(Run(base_tokens=30000).request(max_tokens=32000))] == ["room"]
-    fail(run := Run(base_tokens=30000, tags="run=r"))
-    assert ([alarm["rule"] for alarm in traffic.firing()], traffic.verdict("r")) == (["room"], "not_checked")
-    traffic.send(run.request(max_tokens=32000))
-    assert (traffic.verdict("r"), traffic.notifications()) == ("tainted", ["firing"])
+@pytest.mark.parametrize("outcome", ["failed", "cancelled"])
+def test_a_first_request_with_estimates_or_a_partial_count_is_a_sound_reference(traffic, outcome):
+    number = traffic.begin(Run(base_tokens=9000).request())
+    traffic.end(
+        number,
+        outcome,
+        counts=Counts(prompt_tokens=512, output_tokens=0),
+        **{"launch": None} if outcome == "failed" else {},
+    )
+    assert min(part["tokens"] for part in traffic.show(1)["parts"]) >= 0
+    traffic.send(Run(base_tokens=9010, tags="run=same").request(), prompt=9300)
+    traffic.send(Run(base_tokens=9500, tags="run=more").request(), prompt=9800)
+    assert [traffic.verdict(name) for name in ("same", "more")] == ["clean", "tainted"]
 
 
-def test_exact_counts_take_over_from_a_reference_of_estimates_without_an_alarm(traffic):
+def test_exact_counts_after_a_reference_of_estimates_raise_no_alarm(traffic):
     traffic.launch(vocabulary_sha256=None, tokenizer_path=None)
     traffic.send(Run(base_tokens=9000).request())
     traffic.launch()
     assert traffic.firing(Run(base_tokens=9010).request()) == []
-    assert [reference.request for reference in references.all_shared(traffic.ledger)] == [2]
 
 
 @pytest.mark.parametrize(("client", "early"), [("opencode", None), ("claude-code", 20000)])
@@ -233,8 +218,10 @@ def test_a_turn_that_has_lost_its_tags_stays_in_its_run_and_series(traffic):
     traffic.send(run.turn().request(temperature=1.5), sampler_changes={"temperature": 1.5})
     traffic.send(run.subagent())
     assert traffic.placed() == [(0, "first"), (0, "turn"), (0, "subagent")]
-    (alarm,) = traffic.json("check", "--tag", "batch=b", expect=1)
-    assert (alarm["rule"], alarm["profile"]) == ("sampler_override", "p")
+    assert {(alarm["rule"], alarm["profile"]) for alarm in traffic.firing()} == {
+        ("settings", "p"),
+        ("sampler_override", "p"),
+    }
 
 
 def test_accepting_an_alarm_that_has_resolved_clears_its_runs_and_silences_nothing(traffic):
@@ -260,17 +247,19 @@ def test_withdrawing_an_acceptance_taints_the_runs_before_and_since_and_it_fires
     assert [each["runs"] for each in traffic.firing(Run(**fault).request())] == [3]
     assert traffic.firing(Run().request(), Run().request()) == []
     assert traffic.notifications() == ["firing", "accepted", "withdrawn", "resolved"]
-    assert [decision.action for decision in facts.decisions(traffic.ledger)] == ["accept", "withdraw"]
+    assert [decision.action for decision in facts.decisions(traffic.ledger)] == ["rules", "accept", "withdraw"]
 
 
-def test_an_acceptance_under_a_later_one_is_withdrawn_after_it(traffic):
+def test_withdrawing_an_earlier_acceptance_judges_the_runs_since_against_the_old_reference(traffic):
     traffic.send(Run().request())
     for tokens in (1000, 2000):
         traffic.accept(*traffic.firing(Run(base_tokens=tokens).request()))
-    traffic.cli("accept", 1, "--withdraw", expect=2)
-    for number in (2, 1):
-        traffic.cli("accept", number, "--withdraw")
+    assert traffic.verdicts() == ["clean"] * 3
+    traffic.cli("accept", 1, "--withdraw")
+    assert traffic.verdicts()[:2] == ["clean", "tainted"]
+    traffic.cli("accept", 2, "--withdraw")
     assert traffic.firing(Run().request()) == []
+    assert traffic.verdicts() == ["clean", "tainted", "tainted", "clean"]
 
 
 def test_every_decision_is_in_the_log_the_webhook_and_the_manifest(scripted):
@@ -316,11 +305,29 @@ def test_a_test_of_the_url_does_not_hide_a_harnesss_run_or_taint_it(traffic):
     assert [traffic.verdict(name) for name in "ab"] == ["clean", "tainted"]
 
 
-@pytest.mark.parametrize(("calls", "expected"), [((("c", "bash"),), (0, "side")), ((), (1, "first"))])
-def test_another_agent_under_a_runs_tag_is_a_side_request_while_that_run_is_at_work(traffic, calls, expected):
-    traffic.send(Run(tags="run=a1").request(), calls=calls)
-    traffic.send(Run("claude-code", tags="run=a1").request())
-    assert traffic.placed()[-1] == expected
+@pytest.mark.parametrize(("seconds", "expected"), [(0, (0, "side")), (86400, (1, "first"))])
+def test_another_agent_under_a_runs_tag_is_held_to_its_own_reference(traffic, seconds, expected):
+    traffic.firing(Run("claude-code").request(), Run(tags="run=a1").request())
+    traffic.now += seconds
+    traffic.send(Run("claude-code", tags="run=a1", base_tokens=900).request())
+    assert traffic.placed()[-1] == (expected[0] + 1, expected[1])
+    assert traffic.verdicts() == ["clean", *["clean"] * expected[0], "tainted"]
+
+
+@pytest.mark.parametrize("headers", [{"user-agent": "harness/1", "x-session-id": "s"}, None])
+def test_one_more_call_with_a_session_id_does_not_clear_a_tainted_run(traffic, headers):
+    traffic.firing(plain(prose(300), "Go."), plain(prose(900), "Go.", tags="run=r"))
+    traffic.send(plain(prose(300), "Go on.", tags="run=r", headers=headers) if headers else Run(tags="run=r").request())
+    assert traffic.verdict("r") == "tainted"
+
+
+@pytest.mark.parametrize("helper", ["title", "subagent"])
+def test_text_added_to_a_helpers_own_prompt_taints_its_run(traffic, helper):
+    for added in ("", "", prose(400, "leak")):
+        path, body, headers = getattr(run := Run(), helper)()
+        body["messages"][0]["content"] = f"{added}\n{body['messages'][0]['content']}"
+        traffic.firing(run.request(), (path, body, headers))
+    assert traffic.verdicts() == ["clean", "clean", "tainted"]
 
 
 def test_a_main_agent_that_changes_model_taints_its_run(traffic):

@@ -1,1 +1,1 @@
-"""The rules, the life of an alarm, the references, and the verdict on a run."""
+"""Findings grouped into alarms, their lifecycle, and the decisions about them."""

@@ -1,93 +1,61 @@
-"""When an alarm fires, is seen again and resolves. The same for every rule, and free of I/O."""
+"""Which findings make one alarm, how that is worded, and when it has resolved."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+import time
 
-from served.ledger.alarms import Alarm
-from served.ledger.references import Reference, Scope, Series, Step
-from served.prompt.parts import digest
+from served.ledger import findings, requests, standings
+from served.ledger.alarms import Alarm, Reach
+from served.ledger.findings import OF_REQUEST, OF_RUN
+from served.ledger.standings import MAIN, Line
+from served.ledger.store import Ledger
+from served.verdicts.findings import Finding, causes_of
+from served.verdicts.tasks import STAYING_TASKS
+from served.verdicts.wording import change_lines
 
-
-class Match(NamedTuple):
-    """How a finding stands to the alarms that fire."""
-
-    same: int | None  # the alarm that it repeats
-    includes: tuple[int, ...] = ()  # earlier steps, which it has not undone
+_MOST_DETAILS = 12
 
 
-@dataclass(frozen=True)
-class Finding:
-    key: str  # findings with one key have one cause
-    text: str
-    details: tuple[str, ...] = ()
-    tokens: int | None = None
-    reference_tokens: int | None = None
-    reference: int | None = None  # the request to compare with
-    match: Match | None = None  # by default it repeats the alarm that has its cause
-    also_in: tuple[int, ...] = ()  # earlier requests that turn out to have had it too
+def is_of(finding: Finding, alarm: Alarm) -> bool:
+    return (alarm.taints or finding.effect == "notice") and finding.is_among(alarm.causes)
 
 
-@dataclass(frozen=True)
-class Judgement:
-    """What a rule makes of a request. With no finding, the rule has looked and found nothing."""
-
-    series: Series
-    scope: Scope
-    finding: Finding | None
-    reference: Reference | None = None  # as it stands after this request
-    step: Step | None = None
-    undecided: bool = False
+def one_change(findings: list[Finding]) -> list[Finding]:
+    """Of one request's findings: the first, those of its rule, and any that share a cause with those."""
+    lead = findings[0]
+    causes = causes_of(each for each in findings if (each.rule, each.effect) == (lead.rule, lead.effect))
+    return [each for each in findings if not causes.keys().isdisjoint(each.causes)]
 
 
-class Transition(NamedTuple):
-    action: Literal["fire", "repeat", "sight", "rely", "retract", "resolve", "await_clean_run"]
-    alarm: int = 0
+def alarm_for(findings: list[Finding], run: str, arrived: float) -> Alarm:
+    lead, when = findings[0], time.strftime("%H:%M on %Y-%m-%d", time.localtime(arrived))
+    changes = {(change.kind, change.key, change.mark): change for each in findings for change in each.changes}
+    details = list(dict.fromkeys(line for each in findings for line in each.details))[:_MOST_DETAILS]
+    lines = (f"{lead.text} at {when}, run {run}.", *change_lines(list(changes.values())), *details)
+    return Alarm(
+        rule=lead.rule,
+        state="firing",
+        taints=lead.effect == "taint",
+        series=lead.series,
+        cause=lead.causes[0],
+        causes=causes_of(findings),
+        time=arrived,
+        request=lead.request,
+        reference=lead.reference if lead.rule == "jump" else None,
+        tokens=lead.tokens,
+        reference_tokens=lead.reference_tokens,
+        finding="\n  ".join(line.replace("\n", " ") for line in lines),
+    )
 
 
-def cause_of(rule: str, series: Series, finding: Finding) -> str:
-    """Leaves out the model, so that one edit which reaches several is one notification and one `accept`."""
-    return digest(rule, series.client, series.profile, "" if series.client else series.model, finding.key)[:16]
-
-
-def transitions(
-    rule: str,
-    judgement: Judgement,
-    firing: list[Alarm],
-    *,
-    starts_run: bool,
-    after_clean_run: Collection[int],
-    silenced_by: int | None,
-    retractable: Collection[Alarm] = (),
-) -> list[Transition]:
-    """`firing` are the alarms of this rule, series and scope, and `after_clean_run` those that have had a clean run.
-
-    A fault that any request can show is not gone when one request lacks it, but only when a whole run has. A run
-    that passes only because of an acceptance is tied to the accepted alarm, so that withdrawing it taints the run.
-    """
-    if judgement.undecided:
-        return []
-    match, finding = Match(None), judgement.finding
-    if finding:
-        cause = cause_of(rule, judgement.series, finding)
-        match = finding.match or Match(next((alarm.id for alarm in firing if alarm.cause == cause), None))
-    steps = []
-    for alarm in firing:
-        if alarm.id == match.same:
-            steps.append(Transition("repeat" if judgement.reference else "sight", alarm.id))
-        elif alarm.id in match.includes:
-            steps.append(Transition("sight", alarm.id))
-        elif judgement.scope.kind != "run" or (starts_run and alarm.id in after_clean_run):
-            steps.append(Transition("resolve", alarm.id))
-        elif starts_run:
-            steps.append(Transition("await_clean_run", alarm.id))
-    if finding and match.same is None:
-        steps.append(
-            Transition("sight", silenced_by) if silenced_by and not judgement.reference else Transition("fire")
-        )
-    for alarm in () if finding else retractable:
-        steps.append(Transition("retract", alarm.id))
-        steps += [Transition("resolve", alarm.id)] if alarm.state == "firing" and alarm.runs == 1 else []
-    if judgement.reference and judgement.reference.accepted:
-        steps.append(Transition("rely", judgement.reference.accepted))
-    return steps
+def is_over(ledger: Ledger, reach: Reach) -> bool:
+    """A change is over at the next run that could show it and does not. Any other fault is, after a whole run."""
+    if reach.line not in (OF_REQUEST, OF_RUN):
+        latest, *later = standings.requests_from(ledger, Line.parse(reach.line), reach.latest, 1 + STAYING_TASKS)
+        if not any(finding.is_of_task for finding in findings.of_opening(ledger, reach.line, latest, latest + 1)):
+            return bool(later)
+        task, *tasks = (each.task for request in (latest, *later) if (each := standings.main_of(ledger, request)))
+        return task in tasks or len(tasks) == STAYING_TASKS
+    last_heard = max(
+        next(requests.newest_first(ledger, run)).id
+        for run in (reach.latest_run, requests.get(ledger, reach.latest).run)
+    )
+    return len(standings.requests_from(ledger, Line(reach.series, MAIN), last_heard + 1, 2)) == 2

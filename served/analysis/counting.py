@@ -9,7 +9,7 @@ from served.engine.tokenizer import estimate_tokens, open_tokenizer
 from served.ledger import parts, replies
 from served.ledger.store import Ledger
 from served.prompt.client import Identity
-from served.prompt.parts import is_preamble, to_part
+from served.prompt.parts import is_compared, to_part
 from served.prompt.sections import Section
 from served.records import Condition, Part, ReplyText
 
@@ -46,10 +46,8 @@ def count_parts(
     generation: int,
 ) -> Counted:
     def key_of(section: Section, vocabulary: str | None) -> bytes:
-        placed = is_preamble(section.kind) and (section.path or "/" in section.text) and section.kind != "tool"
-        return _key(
-            generation, vocabulary, section, (identity.directory, identity.project) if placed else None, identity.learns
-        )
+        placed = is_compared(section.kind) and (section.path or "/" in section.text) and section.kind != "tool"
+        return _key(generation, vocabulary, section, (identity.directory, identity.project) if placed else None)
 
     counted = Counted([key_of(section, condition.vocabulary_sha256) for section in sections])
     counted.known = parts.known(ledger, counted.keys)

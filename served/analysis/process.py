@@ -10,7 +10,6 @@ from pathlib import Path
 import msgspec
 
 from served.analysis.progress import is_current
-from served.config.schema import AlarmConfig
 from served.engine.process import spawn
 from served.errors import LedgerError, ServedError
 from served.ledger.store import Ledger
@@ -33,9 +32,8 @@ class AnalysisProcess:
         self.behind_since = self.behind_since or time.monotonic()
         self._wanted.set()
 
-    async def catch_up(self, alarm: AlarmConfig | None = None) -> None:
-        """With the alarm's config, runs the rules as well."""
-        order = asyncio.create_task(self._order(alarm))  # a caller that leaves must not leave an answer unread
+    async def catch_up(self, *, with_alarms: bool = False) -> None:
+        order = asyncio.create_task(self._order(with_alarms))  # one who leaves must not leave an answer unread
         order.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.shield(order)
 
@@ -63,14 +61,14 @@ class AnalysisProcess:
                 await asyncio.sleep(5)
                 self._wanted.set()
 
-    async def _order(self, alarm: AlarmConfig | None) -> None:
+    async def _order(self, with_alarms: bool) -> None:
         async with self._turn:
             for _ in range(3):
                 if self._following.cancelling():
                     break
                 self._wanted.clear()
                 started = time.monotonic()
-                if answer := await self._ask(alarm):
+                if answer := await self._ask(with_alarms):
                     if problem := msgspec.json.decode(answer):
                         raise LedgerError(problem)
                     self.behind_since = started if self._wanted.is_set() else None
@@ -79,7 +77,7 @@ class AnalysisProcess:
                 self._crashed_at = [*self._crashed_at[-1:], (await asyncio.to_thread(self._cursors))[0] + 1]
             raise LedgerError("the analysis process stopped. See the daemon's log.")
 
-    async def _ask(self, alarm: AlarmConfig | None) -> bytes:
+    async def _ask(self, with_alarms: bool) -> bytes:
         if self._worker is None or self._worker.returncode is not None:
             twice = len(self._crashed_at) == 2 and len(set(self._crashed_at)) == 1
             arguments = (str(self._state_dir), str(self._crashed_at[0] if twice else 0))
@@ -88,7 +86,7 @@ class AnalysisProcess:
         assert self._worker.stdin
         assert self._worker.stdout
         with contextlib.suppress(ConnectionError, RuntimeError):  # it has just died, which the read will show
-            self._worker.stdin.write(msgspec.json.encode(alarm) + b"\n")
+            self._worker.stdin.write(msgspec.json.encode(with_alarms) + b"\n")
         seen = None
         while True:
             with contextlib.suppress(TimeoutError):

@@ -11,7 +11,7 @@ from served.ledger.store import Ledger
 
 # Raise this with any change to what is derived. The ledger is then rebuilt, references included, so that a better
 # splitter never looks like drift.
-VERSION = 2
+VERSION = 3
 
 
 def is_current(ledger: Ledger) -> bool:
@@ -19,12 +19,12 @@ def is_current(ledger: Ledger) -> bool:
 
 
 def records_behind(ledger: Ledger) -> int:
-    done = ledger.cursor_at("analysis") if is_current(ledger) else 0
+    done = ledger.cursor_at("analysis summed") if is_current(ledger) else 0
     return max(0, facts.head(ledger)[0] - done)
 
 
-def has_unjudged(ledger: Ledger) -> bool:
-    return bool(facts.endings_between(ledger, ledger.cursor_at("watch"), facts.head(ledger)[0]))
+def are_alarms_behind(ledger: Ledger) -> bool:
+    return not is_current(ledger) or ledger.cursor_at("watch") < facts.head(ledger)[0]
 
 
 @contextmanager

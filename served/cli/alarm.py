@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 def _print(found: Sequence["AlarmView"]) -> None:
     for alarm in found:
         say(
-            f"Alarm {alarm.id}, {alarm.rule}, {alarm.state}",
+            f"Alarm {alarm.id}, {alarm.rule}, {alarm.state}" + ", a notice that taints no run" * (not alarm.taints),
             bold=True,
-            fg="red" if alarm.state == "firing" else None,
+            fg=("red" if alarm.taints else "yellow") if alarm.state == "firing" else None,
         )
         say(f"{alarm.explanation}\n")
 
@@ -34,7 +34,7 @@ def alarms(changes: bool, place: Place, limit: int, as_json: bool) -> None:
     """List alarms: all that fire, and the newest of the rest."""
     from served.reports.alarms import listed_alarms, listed_steps
 
-    with place.read() as ledger:
+    with place.read(with_alarms=True) as ledger:
         if not changes:
             found = listed_alarms(ledger, limit or None)
             return print_json(found) if as_json else _print(found) if found else say("No alarm has fired.")
@@ -65,7 +65,7 @@ def check(place: Place, select: str, url: str | None, token: str | None, as_json
 
         found = ask(url, token, f"/api/check?select={quote(select, safe='')}", list[checking.Objection], "POST")
     else:
-        with place.read("now") as ledger:
+        with place.read(with_alarms=True) as ledger:
             found = checking.check(ledger, selection(select))
     tainted = [each for each in found if isinstance(each, checking.Tainted)]
     if as_json:
@@ -91,7 +91,7 @@ def accept(alarm: int, withdraw: bool, place: Place, as_json: bool) -> None:
     from served.alarms import decisions
     from served.reports.alarms import alarm_numbered
 
-    with place.open() as ledger:
+    with place.open(with_alarms=True) as ledger:
         numbers = (decisions.withdraw if withdraw else decisions.accept)(ledger, alarm, time.time())
         if as_json:
             return print_json([alarm_numbered(ledger, number) for number in numbers])

@@ -84,7 +84,7 @@ def transcript(run: str, form: str, place: Place, url: str | None, token: str | 
 
         found = ask(url, token, f"/api/transcript/{quote(run, safe='')}", transcripts.Transcript)
     else:
-        with place.read("if behind") as ledger:
+        with place.read(with_alarms=True) as ledger:
             found = transcripts.transcript(ledger, run_named(ledger, run))
     print_json(trajectory(found)) if form == "atif" else print_json(found) if as_json else _print_transcript(found)
 
@@ -175,7 +175,7 @@ def report(
 
         found = ask(url, token, f"/api/report?{urlencode({'select': select, 'by': keys})}", list[batch.Group])
     else:
-        with place.read("if behind") as ledger:
+        with place.read(with_alarms=True) as ledger:
             found = batch.report(ledger, selection(select), keys)
     if as_json or form == "json":
         print_json(found)

@@ -42,7 +42,7 @@ def runs(place: Place, select: str, limit: int, as_json: bool) -> None:
     from served.cli import render
     from served.reports.runs import selected_runs
 
-    with place.read("if behind") as ledger:
+    with place.read(with_alarms=True) as ledger:
         found = selected_runs(ledger, selection(select), limit or None)
     if not found:
         raise _nothing(select)
@@ -67,7 +67,7 @@ def show(name: str, body: bool, prompt: bool, reply: bool, place: Place, as_json
 
     if body + prompt + reply > 1:
         raise ServedError("give one of --body, --prompt and --reply.")
-    with place.read("if behind") as ledger:
+    with place.read(with_alarms=True) as ledger:
         if reply:
             return (print_json if as_json else print_reply)(detail.reply_to(ledger, name))
         if not (body or prompt):
@@ -112,7 +112,7 @@ def manifest(run: str, place: Place, url: str | None, token: str | None, as_json
     from served.reports import manifest as manifests
     from served.reports.names import run_named
 
-    with place.read("if behind") as ledger:
+    with place.read(with_alarms=True) as ledger:
         return print_json(manifests.manifest(ledger, run_named(ledger, run)))
 
 
@@ -138,7 +138,7 @@ def compare(a: str, b: str, place: Place, url: str | None, token: str | None, as
     else:
         from served.ledger.selection import Selection
 
-        with place.read("if behind") as ledger:
+        with place.read(with_alarms=True) as ledger:
             found = comparing.compare(ledger, [Selection.parse_or_run(side, time.time()) for side in (a, b)])
     (print_json if as_json else render.comparison)(found)
     sys.exit(1 if found.is_confounded else 0 if found.comparable else 2)

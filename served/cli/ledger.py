@@ -80,7 +80,7 @@ def export(form: str, by_run: bool, with_bodies: bool, place: Place, select: str
 
     if by_run and with_bodies:
         raise ServedError("--bodies is for requests. Leave out --runs.")
-    with place.read("if behind" if by_run else "no") as ledger:
+    with place.read(with_alarms=by_run) as ledger:
         chosen = selection(select)
         if not (numbers := (chosen.runs if by_run else chosen.requests)(ledger)):
             raise ServedError("no request matches, so there is nothing to export.")
@@ -119,7 +119,7 @@ def prune(before: str, place: Place, as_json: bool) -> None:
 
     now, state_dir = time.time(), place.config().state_path
     cutoff = parse_time(before, now)
-    with place.open(rules="if behind") as ledger, paths.maintenance(state_dir), paths.locked(state_dir):
+    with place.open(with_alarms=True) as ledger, paths.maintenance(state_dir), paths.locked(state_dir):
         report = {"requests": pruning.prune(ledger, cutoff, now)}
     report["snapshots"] = Snapshots(state_dir, 0).remove_older(cutoff)
     print_json(report) if as_json else say(

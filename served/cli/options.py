@@ -4,15 +4,13 @@ import functools
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import click
-
-from served.errors import NotFoundError
 
 if TYPE_CHECKING:
     from served.config.schema import Config
@@ -39,47 +37,29 @@ class Place:
         return replace(config, state_dir=str(self.state_dir.absolute())) if self.state_dir else config
 
     @contextmanager
-    def open(self, *, create: bool = False, rules: Literal["no", "if behind", "now"] = "no") -> Iterator["Ledger"]:
-        """The ledger, analysed up to now. `rules` says whether the alarm job runs too, as a verdict needs."""
+    def open(self, *, create: bool = False, with_alarms: bool = False) -> Iterator["Ledger"]:
+        """The ledger, analysed up to now. A verdict names its alarms, so it needs those too."""
         from served import logs
         from served.analysis import progress
         from served.ledger.store import Ledger
 
         logs.start()
-        config = self.config()
-        with Ledger(config.state_path, create=create) as ledger:
-            if rules == "now" or (rules == "if behind" and progress.has_unjudged(ledger)):
-                self._run_rules(config, ledger)
+        with Ledger(self.config().state_path, create=create) as ledger:
             if progress.records_behind(ledger):
                 from served.analysis.analyser import Analyser
 
                 Analyser(ledger).catch_up()
+            if with_alarms and progress.are_alarms_behind(ledger):
+                from served.alarms.job import update_alarms
+
+                update_alarms(ledger)
             yield ledger
 
     @contextmanager
-    def read(self, rules: Literal["no", "if behind", "now"] = "no") -> Iterator["Ledger"]:
+    def read(self, *, with_alarms: bool = False) -> Iterator["Ledger"]:
         """The ledger as it is at one moment."""
-        with self.open(rules=rules) as ledger, ledger.transaction("DEFERRED"):
+        with self.open(with_alarms=with_alarms) as ledger, ledger.transaction("DEFERRED"):
             yield ledger
-
-    def _run_rules(self, config: "Config", ledger: "Ledger") -> None:
-        """A running daemon judges by the config that it has loaded, which this command may not have been given."""
-        from served import state
-
-        if running := state.daemon_url(config.state_path):
-            from served.cli.remote import ask
-
-            with suppress(NotFoundError):
-                ask(running, state.kept_token(config.state_path), "/api/check", list, "POST")
-            return
-        from served.alarms.job import AlarmJob
-        from served.analysis.analyser import Analyser
-        from served.config.load import find_config
-        from served.ledger.alarms import remembered_config
-
-        Analyser(ledger).catch_up()
-        has_own = self.config_file or (find_config(None) and not self.state_dir)
-        AlarmJob(ledger, config.alarm if has_own else remembered_config(ledger)).catch_up()
 
 
 def ignoring_config(command: Command) -> Command:

@@ -11,8 +11,8 @@ from served.engine.gpu import choose_gpus
 from served.engine.stub import render
 from served.errors import RequestError, ServedError
 from served.ledger import facts
-from served.ledger.requests import Record
 from served.ledger.store import Ledger
+from served.records import Record
 from served.wire import APIS, body, policy
 
 

@@ -232,6 +232,8 @@ def comparison(found: Comparison) -> None:
         headings = ("variable", f"A (runs: {found.a_runs})", f"B (runs: {found.b_runs})")
         table(headings, ((d.variable, side(d.a), side(d.b)) for d in differences))
     for difference in differences:
+        if difference.parts:
+            say(f"The model brings its {', '.join(difference.parts)}.")
         if difference.within:
             say(f"{difference.variable} varies within {' and '.join(difference.within)}.")
     for gap in found.not_checked:

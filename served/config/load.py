@@ -80,8 +80,9 @@ def _client(name: str, table: object) -> ClientConfig:
 def _config(document: Json, base: Path) -> Config:
     engine = convert(EngineConfig, as_table(document.pop("engine", {}), "engine"), "engine.")
     alarm = convert(AlarmConfig, as_table(document.pop("alarm", {}), "alarm"), "alarm.")
-    if (rule := min(set(alarm.off) - set(RULES), default=None)) is not None:
-        raise ServedError(f"alarm.off: there is no rule {shown(rule)}. {nearest(rule, RULES)}")
+    for key, named in (("off", alarm.off), ("taint", alarm.taint)):
+        if (rule := min(set(named) - set(RULES), default=None)) is not None:
+            raise ServedError(f"alarm.{key}: there is no rule {shown(rule)}. {nearest(rule, RULES)}")
     if engine.binary:
         engine = replace(engine, binary=absolute(engine.binary, base))
     models = read_models(as_table(document.pop("models", {}), "models.NAME"), base)

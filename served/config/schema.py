@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, convert
+from msgspec import Meta, Struct, convert, json
 
-from served.records import ClientRules
+from served.records import ClientRules, Json
 
 RULES = (
     "jump",
@@ -21,6 +21,7 @@ RULES = (
     "settings",
     "budget",
     "queue",
+    "server_error",
 )
 
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1, description="a whole number above 0, without quotes or a unit")]
@@ -96,7 +97,14 @@ class AlarmConfig(Struct, frozen=True):
     max_preamble_tokens: Count | None = None
     max_run_tokens: Count | None = None
     off: Texts = ()
+    taint: Texts = ()
     webhook: Url | None = None
+
+    @property
+    def rule_settings(self) -> Json:
+        """Those that bear on a verdict, where they are not the defaults."""
+        given, defaults = json.decode(json.encode(self)), json.decode(json.encode(AlarmConfig()))
+        return {k: v for k, v in given.items() if v != defaults[k] and k not in ("every_seconds", "webhook")}
 
 
 class Config(Struct, frozen=True):

@@ -8,7 +8,7 @@ import msgspec
 from served.errors import DamagedRecordError
 from served.ledger import bodies, replies
 from served.ledger.store import Ledger
-from served.records import Arrival, Condition, Counts, Decision, Ending, Launch, ReplyText
+from served.records import Arrival, Condition, Counts, Decision, Ending, Json, Launch, ReplyText
 
 Fact = TypeVar("Fact", Launch, Arrival, Ending, Decision)
 GENESIS = bytes(32)
@@ -98,12 +98,6 @@ def after(ledger: Ledger, seq: int) -> list[tuple[int, str, int]]:
     return ledger.run("SELECT seq, type, subject FROM facts WHERE seq > ? ORDER BY seq LIMIT 500", seq).fetchall()
 
 
-def endings_between(ledger: Ledger, seq: int, through_seq: int) -> list[tuple[int, int]]:
-    """The next few: each one's place in the chain, and its request."""
-    sql = "SELECT seq, subject FROM facts WHERE seq > ? AND seq <= ? AND +type = 'ending' ORDER BY seq LIMIT 500"
-    return ledger.run(sql, seq, through_seq).fetchall()
-
-
 def ending_before(ledger: Ledger, request: int, seq: int) -> Ending | None:
     data = ledger.value("SELECT data FROM facts WHERE type = 'ending' AND subject = ? AND +seq < ?", request, seq)
     return None if data is None else decode(Ending, request, data)
@@ -124,3 +118,14 @@ def last_launch(ledger: Ledger, model: str) -> Launch | None:
 def decisions(ledger: Ledger) -> list[Decision]:
     rows = ledger.run("SELECT subject, data FROM facts WHERE type = 'decision' ORDER BY subject")
     return [decode(Decision, *row) for row in rows]
+
+
+def set_rules(ledger: Ledger, settings: Json, now: float) -> None:
+    """The rules' settings are a decision, so that a verdict follows from the chain alone."""
+    last = ledger.value(
+        "SELECT data FROM facts WHERE type = 'decision' AND json_valid(data) "
+        "AND json_extract(data, '$.action') = 'rules' ORDER BY subject DESC LIMIT 1"
+    )
+    has_earlier = ledger.value("SELECT 1 FROM settings")  # an earlier format's, which hold until the first decision
+    if decode(Decision, None, last).details != settings if last else settings or has_earlier:
+        append(ledger, Decision(time=now, action="rules", details=settings))

@@ -2,30 +2,22 @@
 
 import json
 
-from served.ledger import bodies, facts, outbox, parts
+from served.ledger import alarms, bodies, facts, outbox, standings
 from served.ledger.store import Ledger
 from served.records import Decision, iso_time
 
 _BATCH = 500  # per transaction, so that the daemon's own writes never wait long
-_FIRING = "FROM alarms WHERE state = 'firing' AND rule IN ('jump', 'outside')"
 
 
 def _still_needed(ledger: Ledger) -> set[int]:
-    """The preambles that later runs are compared with. A task with no files of its own has nothing to compare."""
-    needed = set(
-        ledger.column(
-            "SELECT request FROM refs WHERE scope IN ('', 'scaffold') UNION SELECT request FROM undecided "
-            "UNION SELECT value FROM refs, json_each(learning, '$.samples') "
-            "UNION SELECT value FROM refs, json_each(learning, '$.recent') "
-            "UNION SELECT sibling FROM refs WHERE sibling IS NOT NULL "
-            "UNION SELECT reference FROM alarms WHERE accepted_from = 'firing' AND reference AND rule = 'jump' "
-            f"UNION SELECT request {_FIRING} UNION SELECT latest {_FIRING}"
-        )
+    """The prompts that `served diff` shows for an alarm. The rules themselves compare hashes."""
+    shown = (
+        each
+        for alarm in alarms.firing(ledger)
+        if alarm.rule in ("jump", "outside")
+        for each in (alarm.request, alarm.reference)
     )
-    for request in ledger.column("SELECT request FROM refs WHERE scope LIKE 'task %' OR scope LIKE 'files %'"):
-        if any(part.origin == "project" for part in parts.of(ledger, request)):
-            needed.add(request)
-    return needed
+    return {*standings.references(ledger), *filter(None, shown)}
 
 
 def covers(prune: Decision, request: int, time: float, *, reply: bool = False) -> bool:
@@ -42,7 +34,7 @@ def prune(ledger: Ledger, before: float, now: float) -> int:
     """Returns the number of requests whose text was dropped. Those that the rules have not judged yet keep theirs."""
     ledger.run("PRAGMA secure_delete = ON")
     sql = "SELECT subject FROM facts WHERE +type = 'ending' AND seq > ? UNION SELECT request FROM in_flight"
-    unjudged, needed = ledger.column(sql, ledger.cursor_at("watch")), _still_needed(ledger)
+    unjudged, needed = ledger.column(sql, ledger.cursor_at("analysis")), _still_needed(ledger)
     kept = sorted({*needed, *unjudged})
     requests = ledger.column(
         "SELECT id FROM requests JOIN readings ON readings.request = id WHERE time < ? AND parts IS NOT NULL "

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from served.errors import LedgerError
 from served.ledger import facts
 from served.ledger.store import Ledger, explained
-from served.records import Arrival, Ending, Launch, ReplyText
+from served.records import Arrival, Ending, Json, Launch, ReplyText
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -25,6 +25,8 @@ class Recorder:
         self._ledger = Ledger(state_dir, create=True, busy_seconds=5, urgent=True)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="recorder")
         self._unwritten: dict[int, tuple[Ending, ReplyText | None]] = {}
+        self._rules: Json | None = None
+        self._written_rules: Json | None = None
         self._failed_at = 0.0
         self.problem: str | None = None
         self.on_ending: Callable[[], None] = lambda: None
@@ -53,6 +55,10 @@ class Recorder:
     async def launched(self, launch: Launch) -> int:
         return await self._submit(lambda: facts.append(self._ledger, launch), durable=False)
 
+    def set_rules(self, settings: Json) -> None:
+        """They are written with the next fact, and so before any request that arrives later."""
+        self._rules = settings
+
     async def head(self) -> str:
         return await self._submit(lambda: facts.head_text(self._ledger), durable=False)
 
@@ -80,8 +86,10 @@ class Recorder:
             self._ledger.check_in_place()
             with explained(self._ledger.state_dir):
                 self._ledger.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            changes = self._ledger.db.total_changes
+            changes, rules = self._ledger.db.total_changes, self._rules
             with self._ledger.transaction():
+                if rules is not None and rules != self._written_rules:
+                    facts.set_rules(self._ledger, rules, time.time())
                 for request, unwritten in self._unwritten.items():
                     facts.end(self._ledger, request, *unwritten)
                 result = action()
@@ -91,6 +99,7 @@ class Recorder:
             self.problem, self._failed_at = str(error), time.monotonic()
             raise
         self._unwritten.clear()
+        self._written_rules = rules
         if self.problem and self._ledger.db.total_changes > changes:
             log.info("Recording again.")
             self.problem = None

@@ -1,38 +1,16 @@
 """The derived tables of requests and their tags, and each request together with its facts."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from served.errors import DamagedRecordError
 from served.ledger import facts
 from served.ledger.store import Ledger
-from served.records import Arrival, Ending, Kind, Miss
-
-DEMOTED = "run tag; it came before the agent of the run"
+from served.records import Arrival, Ending, Kind, Miss, Record, Request
 
 _NEXT_TAG_VALUE = "SELECT min(value) FROM tags WHERE value > ? AND key = ?"
-
-
-class Request(msgspec.Struct, frozen=True):
-    id: int
-    time: float
-    run: int
-    kind: Kind
-    client: str
-    model: str | None
-    evidence: str
-    parent: int | None
-    opens: bool  # its preamble is held to the reference
-    miss: Miss | None = None
-
-
-class Record(NamedTuple):
-    request: Request
-    arrival: Arrival
-    ending: Ending | None
-    ended_seq: int | None  # the ending's place in the chain
 
 
 _RECORDS = """
@@ -42,13 +20,13 @@ _RECORDS = """
 
 
 def _request(row: Any) -> Request:
-    *columns, opens, miss = row[:10]
-    columns += [bool(opens), msgspec.json.decode(miss, type=Miss) if miss else None]
+    *columns, opens, miss, root = row[:11]
+    columns += [bool(opens), root, msgspec.json.decode(miss, type=Miss) if miss else None]
     return Request(*columns)
 
 
 def _record(row: Any) -> Record:
-    arrival, data, seq, reasoning_tokens = row[10:]
+    arrival, data, seq, reasoning_tokens = row[11:]
     if arrival is None:
         raise DamagedRecordError(f"arrival {row[0]} is missing from the ledger. Run `served verify`.")
     ending = facts.decode(Ending, row[0], data) if data else None
@@ -93,25 +71,19 @@ def newest_first(ledger: Ledger, run: int) -> Iterator[Request]:
     return map(_request, ledger.run("SELECT * FROM requests WHERE run = ? ORDER BY time DESC, id DESC", run))
 
 
-def of_kinds(ledger: Ledger, run: int, kinds: tuple[str, ...]) -> Iterator[Record]:
-    """The oldest first."""
-    sql = f"{_RECORDS} WHERE run = ? AND +kind IN ({', '.join('?' * len(kinds))}) ORDER BY time, id"
-    return map(_record, ledger.run(sql, run, *kinds))
-
-
-def demote(ledger: Ledger, run: int) -> None:
-    """What was taken for a run's own requests turns out to have been stray calls."""
-    ledger.run("UPDATE requests SET kind = 'side', opens = 0, evidence = ? WHERE run = ?", DEMOTED, run)
+def relabel(ledger: Ledger, request: int, kind: Kind, *, opens: bool) -> None:
+    ledger.run("UPDATE requests SET kind = ?, opens = ? WHERE id = ?", kind, opens, request)
 
 
 def first_of(ledger: Ledger, run: int) -> Request:
     """The request that stands for the run: its first one, or the nearest thing that it has."""
-    return _request(ledger.row("SELECT * FROM requests WHERE run = ? ORDER BY opens DESC, kind = 'side', id", run))
+    sql = "SELECT * FROM requests WHERE run = ? ORDER BY kind = 'side', opens DESC, id LIMIT 1"
+    return _request(ledger.row(sql, run))
 
 
 def first_among(records: list[Record]) -> Record:
     """As `first_of`, for a run's records."""
-    return min(records, key=lambda each: (not each.request.opens, each.request.kind == "side", each.request.id))
+    return min(records, key=lambda each: (each.request.kind == "side", not each.request.opens, each.request.id))
 
 
 def latest_firsts(ledger: Ledger, limit: int) -> list[Record]:
@@ -149,3 +121,7 @@ def has_tag(ledger: Ledger, key: str, value: str | None) -> bool:
 
 def count(ledger: Ledger) -> int:
     return int(ledger.value("SELECT count(*) FROM requests"))
+
+
+def last_id(ledger: Ledger) -> int:
+    return int(ledger.value("SELECT max(id) FROM requests") or 0)

@@ -43,6 +43,23 @@ def linked(ledger: Ledger, key: bytes, limit: int) -> list[int]:
     return ledger.column("SELECT request FROM links WHERE key = ? ORDER BY request DESC LIMIT ?", key, limit)
 
 
+def heard_from_between(ledger: Ledger, seq: int, through_seq: int) -> list[tuple[int, int]]:
+    """The runs with a request that ended there, each with its last such place in the chain."""
+    sql = (
+        "SELECT run, max(seq) FROM facts CROSS JOIN requests ON id = subject "
+        "WHERE seq > ? AND seq <= ? AND +type = 'ending' GROUP BY run"
+    )
+    return ledger.run(sql, seq, through_seq).fetchall()
+
+
 def session_key(session: str) -> bytes:
     """Under which a client's session id is linked to its run."""
     return hashlib.sha256(b"session " + session.encode()).digest()[:12]
+
+
+def linked_to_any(ledger: Ledger, keys: list[bytes]) -> set[int]:
+    found: set[int] = set()
+    for start in range(0, len(keys), 500):
+        batch = keys[start : start + 500]
+        found.update(ledger.column(f"SELECT request FROM links WHERE key IN ({'?,' * len(batch)} NULL)", *batch))
+    return found

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from served.prompt.labelled import directory_in, labelled
 from served.prompt.sections import USERS, Section
@@ -16,6 +17,7 @@ Purpose = Literal["main", "side", "subagent", "compaction"]
 SESSION_HEADERS = (
     *("x-session-id", "session-id", "session_id", "x-session-affinity", "x-litellm-session-id", "helicone-session-id"),
     *("x-conversation-id", "conversation-id", "conversation_id", "x-thread-id", "x-trial-id", "x-run-id", "x-task-id"),
+    "x-affinity",
 )
 PARENT_HEADER = "x-parent-session-id"
 _LIBRARY = re.compile(
@@ -42,10 +44,9 @@ class Identity(Struct, frozen=True, omit_defaults=True):
     def name(self) -> str:
         return self.label or self.client
 
-    @property
-    def is_library(self) -> bool:
-        """Whether other programs may have the same name."""
-        return not self.label and bool(_LIBRARY.match(self.client))
+    def labelled(self, label: str | None) -> "Identity":
+        """A library's version is not that of the agent which the label names."""
+        return replace(self, label=label, version=None if label and _LIBRARY.match(self.client) else self.version)
 
 
 class Client:
@@ -69,9 +70,10 @@ class Client:
         product = re.match(r"([\w.-]{1,40})(?:/([A-Za-z]{1,20}) )?/?(\d[\w.-]{0,40})?", headers.get("user-agent", ""))
         name = "-".join(filter(None, product.group(1, 2))).lower() if product else "unknown"
         session, parent = next(filter(None, map(headers.get, self.session_headers)), None), headers.get(PARENT_HEADER)
+        has_own_version = not self.name or (self.user_agent and Client.recognises(self, headers, conversation))
         return Identity(
             self.name or name,
-            product[3] if product and (self.user_agent or not self.name) else None,  # or it is a library's
+            product[3] if product and has_own_version else None,
             session=session,
             parent_session=parent,
             agent=session if parent else None,
@@ -116,14 +118,6 @@ class Client:
 
     def server_of(self, tool: str) -> str | None:
         return tool.split("__")[1] if tool.startswith("mcp__") else None
-
-    def task(self, conversation: Conversation) -> str:
-        """Of a first request."""
-        return last_said(conversation).text
-
-    def quoted_task(self, conversation: Conversation) -> str | None:
-        """For a client with no ids: the task, as a compaction or a side request quotes it."""
-        return None
 
 
 class KnownClient(Client):

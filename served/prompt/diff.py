@@ -2,19 +2,19 @@
 
 import difflib
 import itertools
-import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from served.prompt import sentences
 from served.prompt.parts import digest
+from served.prompt.sentences import Sentence
 from served.records import Part
 
 MAX_COMPARED_LINES = 1000  # past this both texts are shown whole, since matching lines is worse than quadratic
 _CONTEXT = 2
-_WORD, _PHRASE_WORDS = re.compile(r"\w+|\S"), 4
 
 
 class Item(NamedTuple):
@@ -26,7 +26,12 @@ class Item(NamedTuple):
     tokens: int
     digest: str
     server: str | None
-    estimated: bool
+    origin: str
+    sentences: tuple[Sentence, ...]
+
+    def only(self, kept: Iterable[Sentence]) -> "Item":
+        kept = tuple(kept)
+        return self._replace(tokens=size(kept), digest=str(hash(tuple(each.hash for each in kept))), sentences=kept)
 
 
 Items = dict[tuple[str, str], Item]
@@ -37,13 +42,41 @@ class Change(Struct, frozen=True):
     kind: str
     key: str
     name: str
-    tokens: int  # the difference
-    digest: str
+    tokens: int  # the difference in size
     server: str | None
+    added: int  # the tokens that are new, and not just moved
+    removed: int
+    mark: int  # the hash of the longest sentence that came, or else went
+    line: int  # of the first
+
+    @property
+    def is_named(self) -> bool:
+        """A file, a skill or an MCP server has come or gone, which matters at any size."""
+        return self.change != "changed" and (self.kind in ("instructions", "skill") or self.server is not None)
 
 
 def key_of(part: Part) -> tuple[str, str]:
     return part.kind, part.key or part.name
+
+
+def size(text: Iterable[Sentence]) -> int:
+    return round(sum(each.tokens for each in text))
+
+
+def lacking(text: Sequence[Sentence], other: Iterable[Sentence]) -> list[Sentence]:
+    """The sentences of a text that the other lacks, or has less often."""
+    left, found = Counter(each.hash for each in other), []
+    for each in text:
+        left[each.hash] -= 1
+        if left[each.hash] < 0:
+            found.append(each)
+    return found
+
+
+def _sentences_of(part: Part) -> tuple[Sentence, ...]:
+    """One that was pruned before sentences were kept counts as a single sentence."""
+    whole = (Sentence(int(part.digest[:15] or "0", 16), part.tokens, 1, False, True),)
+    return sentences.unpack(part.sentences, part.tokens) if part.sentences else whole * (part.tokens > 8)
 
 
 def items_of(parts: Iterable[Part]) -> Items:
@@ -57,7 +90,8 @@ def items_of(parts: Iterable[Part]) -> Items:
             sum(part.tokens for part in same),
             digest(*(part.stable_digest or part.digest for part in same)),
             same[0].server,
-            any(part.estimated for part in same),
+            same[0].origin,
+            tuple(itertools.chain.from_iterable(map(_sentences_of, same))),
         )
         for key, same in grouped.items()
     }
@@ -65,28 +99,31 @@ def items_of(parts: Iterable[Part]) -> Items:
 
 def changes_between(old: Items, new: Items) -> list[Change]:
     """A part whose text is the same has not changed, even where a new tokenizer or directory changed its count."""
-    changes = []
+    changes, both = [], {item.server for item in old.values()} & {item.server for item in new.values()}
     for key in new | old:
         before, after = old.get(key), new.get(key)
         if before and after and before.digest == after.digest:
             continue
-        item = after or old[key]
-        tokens = (after.tokens if after else 0) - (before.tokens if before else 0)
-        how: Literal["added", "removed", "changed"] = "changed" if before and after else "added" if after else "removed"
-        changes.append(Change(how, item.kind, item.key, item.name, tokens, item.digest, item.server))
+        item, was, now = after or old[key], before.sentences if before else (), after.sentences if after else ()
+        come, gone = lacking(now, was), lacking(was, now)
+        changes.append(
+            Change(
+                "changed" if before and after else "added" if after else "removed",
+                *item[:3],
+                (after.tokens if after else 0) - (before.tokens if before else 0),
+                None if item.server in both else item.server,  # a server that stays may gain and lose tools
+                size(come),
+                size(gone),
+                max(come or gone, key=lambda each: each.tokens).hash if come or gone else 0,
+                (come or gone)[0].line if come or gone else 1,
+            )
+        )
     return changes
 
 
-def new_share(text: str, other: str) -> float:
-    """The share of a text's characters that lie in no phrase which the other has too. Moved text is not new."""
-    words, others = _WORD.findall(text), _WORD.findall(other)
-    known = set(zip(*(others[n:] for n in range(_PHRASE_WORDS)), strict=False))
-    new, covered_until = 0, 0
-    for index, word in enumerate(words):
-        if tuple(words[index : index + _PHRASE_WORDS]) in known:
-            covered_until = index + _PHRASE_WORDS
-        new += len(word) * (index >= covered_until)
-    return new / max(1, sum(map(len, words)))
+def tokens_changed(changes: Iterable[Change]) -> int:
+    """The larger of all that came and all that went, so that neither can hide the other."""
+    return max(map(sum, zip((0, 0), *((change.added, change.removed) for change in changes), strict=True)))
 
 
 def text_diff(old: str, new: str) -> list[str]:

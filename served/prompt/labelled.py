@@ -22,8 +22,9 @@ _HEADING = re.compile(
     (?:\ \([^()\n]{{0,200}}\))?(?P<tail>\ ?(?:<?[-=*_]{{2,}}>?|\]|:)*)[ \t]*$""",
     re.MULTILINE | re.VERBOSE | re.IGNORECASE,
 )
+_FENCED = re.compile(rf"(?m)^(`{{4,}})({_DOCUMENT})$")
 _SOURCE_WORDS = re.compile(r"(?i)\b(?:from|of|file|source|path):? $")
-_FILE_END = re.compile(r"(?im)^\W{0,8}end\b.{0,500}$|^</[\w-]+>|^<(?:available_skills|skills|env\w*)>")
+_FILE_END = re.compile(r"(?im)^\W{0,8}end\b.{0,500}$|^</[\w-]+>|^<(?:available[_-]skills|skills|env\w*)>")
 _SAYS_EMPTY = re.compile(r"(?i)\b(?:is (?:currently )?empty|does not exist|not found)\b")
 _XML_SKILL = re.compile(r"(?s) {0,16}<skill(?: [^<>\n]{0,2000})?(?:/>|>(?:(?!<skill[ >]).){0,20000}?</skill>)")
 _SKILL_FIELD = r"""<{0}>\s{{0,40}}([^<\n]{{1,500}}?)\s{{0,40}}</|<skill[^<>]*? {0}=["']([^"'\n]{{1,500}})"""
@@ -38,7 +39,7 @@ _SKILL_ITEM = re.compile(
 _SKILL_PATH = re.compile(r"[~/.][^\s<>()`'\"]{0,500}/SKILL\.md")
 _DIRECTORY = re.compile(
     r"(?i)(?:\b(?:working|current|project|workspace|repo(?:sitory)?)[ _](?:in the )?"
-    r"(?:dir(?:ectory)?|root|folder)(?: folder| path)?|\bcwd|\bpwd)"
+    r"(?:dir(?:ectory)?|root|folder)(?: folder| path)?|\bcwd|\bpwd|\babsolute path(?=:))"
     r"(?: is)?[\"'*]{0,2}[>:= ][\s`'\"(*]{0,4}(/[^\s`'\"<>()]{0,500}?)[.,;]?(?=[\s`'\"<>()*]|$)"
 )
 
@@ -67,6 +68,9 @@ def _files(text: str, *, is_system: bool) -> Iterator[Span]:
         is_file = re.fullmatch(_DOCUMENT, match[2].replace(" ", "_"), re.IGNORECASE) and match[1] != "skill"
         if is_file and counts(match[2]) and (end := text.find(f"</{match[1]}>", match.end())) >= 0:
             yield match.start(), end + len(match[1]) + 3, _file(match[2])
+    for match in _FENCED.finditer(text):
+        if counts(match[2]) and (end := text.find(f"\n{match[1]}\n", match.end())) >= 0:
+            yield match.start(), end + len(match[1]) + 1, _file(match[2])
     headings = [match for match in _HEADING.finditer(text) if _is_heading(match, text) and counts(match["path"])]
     for match, following in zip(headings, [*(each.start() for each in headings[1:]), len(text)], strict=False):
         if fence := re.compile(r"\n(`{3,}|~{3,})").match(text, match.end()):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
+from served.prompt import sentences
 from served.prompt.client import Identity
 from served.prompt.sections import Section
 from served.records import Part
@@ -21,11 +22,7 @@ _CHANGING = re.compile(
     r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
     r"|\b(?=[a-f]{0,16}\d)[0-9a-f]{7,64}\b|\b\d\d?:\d\d:\d\d(?:\.\d+)?"  # an id, a time
 )
-# A row of `ls -l`, of a tree, or of a plain list of files.
-_LISTED = re.compile(
-    r"(?m)^(?:[-dl][-rwxsStT]{9}[ .+].*|[ \u2502|]*(?:[\u251c\u2514]|[|`]--).*"
-    r"|[ \t*-]{0,24}[\w./@-]{0,300}(?:/|\.\w{1,5}|/[\w-]+))[ \t]*(?=\n|\Z)"
-)
+_PACKAGED = re.compile(r"/(?:node_modules|site-packages|dist-packages|plugins/packages)/")
 
 
 def digest(*texts: str) -> str:
@@ -34,6 +31,10 @@ def digest(*texts: str) -> str:
 
 def is_preamble(kind: str) -> bool:
     return kind in PREAMBLE_KINDS
+
+
+def is_compared(kind: str) -> bool:
+    return kind != "template" and (is_preamble(kind) or kind == "task")
 
 
 def is_steady(kind: str) -> bool:
@@ -53,13 +54,13 @@ def preamble_digest(parts: Iterable[Part]) -> str:
 
 def to_part(section: Section, identity: Identity, tokens: int, *, estimated: bool) -> Part:
     exact = digest(section.text)
-    if not is_preamble(section.kind):
+    if not is_compared(section.kind):
         return Part(section.kind, section.name, tokens, exact, estimated=estimated)
     key, origin = _place(section, identity)
-    stable = digest(stable_text(section, identity))
-    path = full_path(section, identity)
+    stable, path = stable_text(section, identity), full_path(section, identity)
     name = path if path and section.name == section.path else section.name
-    return Part(section.kind, name, tokens, exact, key, stable, section.server, path, origin, estimated)
+    packed = sentences.pack(stable)
+    return Part(section.kind, name, tokens, exact, key, digest(stable), section.server, path, origin, estimated, packed)
 
 
 def stable_text(section: Section, identity: Identity) -> str:
@@ -69,8 +70,6 @@ def stable_text(section: Section, identity: Identity) -> str:
         if len(directory) > 1:  # Claude Code also names a folder after the directory, with dashes
             text = text.replace(directory, ".").replace(re.sub(r"[^A-Za-z0-9]", "-", directory), "-")
     text = _CHANGING.sub("", text)
-    if identity.learns and section.kind not in ("instructions", "skill", "tool"):
-        text = re.sub(r"\n{3,}", "\n\n", _LISTED.sub("", text))
     if section.kind in ("base", "tool"):  # clients mention their own temporary and install directories
         text = _ANY_PATH.sub("", text)
     return text.strip()
@@ -98,6 +97,8 @@ def _place(section: Section, identity: Identity) -> tuple[str, Literal["project"
     if not (path := full_path(section, identity)):
         return section.name, "outside" if section.origin == "outside" else "project" if section.origin else "client"
     project, inside = identity.project or identity.directory, is_inside(path, identity)
+    if not inside and _PACKAGED.search(path):  # it is part of the agent
+        return section.name if section.kind == "skill" else _PACKAGED.split(path)[-1], "client"
     if section.kind == "skill":
         name = section.name
     elif not inside and (dotted := re.search(_DOT_DIRECTORY, path)):

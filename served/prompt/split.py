@@ -10,7 +10,7 @@ from served.prompt.sections import USERS, Section
 from served.wire.conversation import Conversation
 
 MAX_SECTIONS_PER_BLOCK = 5000
-LATE_SYSTEM = "later system message"
+LATE_SYSTEM, EARLIER_USER_MESSAGE = "later system message", "earlier user message"
 
 
 @functools.lru_cache(maxsize=32)  # every turn of a run brings the same system prompt
@@ -48,7 +48,7 @@ def split(
                     sections.append(section if index < head else _mid_run(client, section, name))
                 elif index < head:
                     written.setdefault(index, []).append(len(sections))
-                    sections.append(Section("reminder", "earlier user message", section.text))
+                    sections.append(Section("reminder", EARLIER_USER_MESSAGE, section.text))
                 else:
                     sections.append(Section("history", name, section.text))
             if block.kind == "result" and (found := client.split_result(block.text)):

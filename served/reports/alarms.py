@@ -2,16 +2,18 @@
 
 from msgspec import Struct
 
-from served.ledger import alarms, references, requests, runs
+from served.ledger import alarms, findings, requests, runs, standings
 from served.ledger.alarms import Alarm, State
 from served.ledger.store import Ledger
 from served.records import iso_time
+from served.verdicts.findings import Series
 
 
 class AlarmView(Struct, kw_only=True):
     id: int
     rule: str
     state: State
+    taints: bool  # False for a notice
     client: str | None
     model: str | None
     profile: str | None
@@ -37,11 +39,18 @@ class StepView(Struct, kw_only=True):
     run: str
 
 
+def _who(series: Series) -> str:
+    client, profile, model = series
+    return " on ".join(filter(None, (client, model))) + (f", profile {profile}" if profile else "")
+
+
 def alarm_view(ledger: Ledger, alarm: Alarm) -> AlarmView:
     client, profile, model = alarm.series
-    who = " on ".join(filter(None, (client, model))) + (f", profile {profile}" if profile else "")
+    who = _who(alarm.series)
     look = f"diff {alarm.reference} {alarm.request}" if alarm.reference else f"show {alarm.request}"
     closing = f"{alarm.runs} run{'s' * (alarm.runs != 1)}"
+    if others := sorted({_who(each.series) for each in alarms.reach(ledger, alarm.id)} - {who}):
+        closing = f"Also in: {'; '.join(others[:6])}{'; and more' * (len(others) > 6)}.\n{closing}"
     if alarm.state == "firing":
         closing += f" so far. See: served {look}      Intended? served accept {alarm.id}"
     else:
@@ -50,6 +59,7 @@ def alarm_view(ledger: Ledger, alarm: Alarm) -> AlarmView:
         id=alarm.id,
         rule=alarm.rule,
         state=alarm.state,
+        taints=alarm.taints,
         client=client or None,
         model=model or None,
         profile=profile or None,
@@ -70,8 +80,14 @@ def alarm_numbered(ledger: Ledger, number: int) -> AlarmView:
     return alarm_view(ledger, alarms.get(ledger, number))
 
 
-def firing_alarms(ledger: Ledger) -> list[AlarmView]:
-    return [alarm_view(ledger, alarm) for alarm in alarms.firing(ledger)]
+def firing_alarms(ledger: Ledger, series: Series | None = None) -> list[AlarmView]:
+    """With a series: those that have reached it, or its model's condition."""
+    wanted = (series, Series("", "", series.model)) if series else ()
+    return [
+        alarm_view(ledger, alarm)
+        for alarm in alarms.firing(ledger)
+        if not series or any(each.series in wanted for each in alarms.reach(ledger, alarm.id))
+    ]
 
 
 def listed_alarms(ledger: Ledger, limit: int | None) -> list[AlarmView]:
@@ -80,15 +96,15 @@ def listed_alarms(ledger: Ledger, limit: int | None) -> list[AlarmView]:
 
 
 def listed_steps(ledger: Ledger, limit: int | None) -> list[StepView]:
-    steps = ((step, requests.get(ledger, step.request)) for step in references.latest_steps(ledger, limit))
+    steps = ((step, requests.get(ledger, step.request)) for step in standings.latest_steps(ledger, limit))
     return [
         StepView(
             request=step.request,
-            previous=step.previous,
+            previous=step.previous or 0,
             time=iso_time(request.time),
             client=request.client,
             model=request.model,
-            summary=step.summary,
+            summary=step.step,
             run=runs.name_of(ledger, request.run),
         )
         for step, request in steps
@@ -96,4 +112,5 @@ def listed_steps(ledger: Ledger, limit: int | None) -> list[StepView]:
 
 
 def alarms_of(ledger: Ledger, run: int) -> list[AlarmView]:
-    return [alarm_view(ledger, alarm) for alarm in alarms.raised_in(ledger, run)]
+    numbers = {each.alarm for each in findings.of_run(ledger, run) if each.alarm}
+    return [alarm_numbered(ledger, number) for number in sorted(numbers)]

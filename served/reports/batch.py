@@ -7,16 +7,15 @@ from typing import Any
 from msgspec.structs import asdict
 
 from served import variables
-from served.alarms.verdict import verdict_of
 from served.errors import NotFoundError, ServedError
 from served.ledger import facts, fingerprints, requests, runs
-from served.ledger.requests import Record
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
-from served.records import Condition
+from served.records import Condition, Record
 from served.reports.runs import RunView, run_view
 from served.reports.totals import Totals, totals_of
 from served.reports.variables import run_variables
+from served.reports.verdicts import verdict_of
 
 DEFAULT_KEYS = "model,client"
 _FIELDS = ("run", "client_version", *(name for name in RunView.__struct_fields__ if name != "id"))

@@ -3,12 +3,12 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from served.alarms.verdict import verdict_of
 from served.errors import NotFoundError
 from served.ledger import alarms, requests, runs
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.reports.alarms import AlarmView, alarm_view
+from served.reports.verdicts import verdict_of
 
 _LATEST_RUNS = 64
 
@@ -35,13 +35,13 @@ def check(ledger: Ledger, selection: Selection) -> list[Objection]:
         raise NotFoundError(
             "no request matches, so nothing was checked." if selection else "the ledger has no requests."
         )
-    raised = {} if selection else {alarm.id: (alarm, list[str]()) for alarm in alarms.firing(ledger)}
+    raised = {} if selection else {alarm.id: (alarm, list[str]()) for alarm in alarms.firing(ledger) if alarm.taints}
     unchecked: list[Objection] = []
     for run in chosen if selection else [_latest_at_rest(ledger, chosen)]:
         name, verdict = runs.name_of(ledger, run), verdict_of(ledger, requests.records_of(ledger, run))
-        for alarm in verdict.alarms:
-            raised.setdefault(alarm.id, (alarm, []))[1].append(name)
-        if verdict.word == "not_checked":
+        for number in verdict.alarms:
+            raised.setdefault(number, (alarms.get(ledger, number), []))[1].append(name)
+        if verdict.word != "clean" and not verdict.alarms:  # or its alarm is about to fire
             explanation = f"Run {name} is not checked: {verdict.reason}."
             unchecked.append(NotChecked(run=name, reason=verdict.reason, explanation=explanation))
     tainted = (

@@ -1,19 +1,21 @@
 """Whether two sets of results can be compared."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from served import variables
-from served.alarms.observation import History
 from served.errors import NotFoundError
-from served.ledger import alarms, requests, runs
-from served.ledger.references import SHARED, Scope
+from served.ledger import requests, runs
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
-from served.prompt.parts import digest
-from served.prompt.scaffold import Scaffold
 from served.records import Json
+from served.reports.preambles import tell_preambles_apart
 from served.reports.variables import RunVariables, run_variables
+from served.reports.verdicts import verdict_of
 from served.variables import canonical
+from served.verdicts.verdict import Verdict
 
 Side = dict[str, list[Json]]  # by run, the values that one variable took
 
@@ -28,6 +30,7 @@ class Difference(Struct):
     within: list[str]
     a: list[Value]
     b: list[Value]
+    parts: list[str] = []  # of a model: the variables that come with it
 
 
 class Gap(Struct):
@@ -39,7 +42,7 @@ class Comparison(Struct):
     a_runs: int
     b_runs: int
     differences: list[Difference]
-    not_checked: list[Gap]  # runs whose variables are not all known
+    not_checked: list[Gap]  # runs that `check` has not checked, or whose variables are not all known
     tainted: list[str]  # runs, which `check` explains
     unseen: list[str]  # variables behind an upstream, of which only the address and the model's name are compared
     comparable: bool
@@ -51,26 +54,27 @@ class Comparison(Struct):
 
 def compare(ledger: Ledger, selections: list[Selection]) -> Comparison:
     sides: list[dict[str, RunVariables]] = []
-    tainted: dict[str, None] = {}
+    verdicts: dict[str, Verdict] = {}
     for letter, selection in zip("AB", selections, strict=True):
         if not (chosen := selection.runs(ledger)):
             raise NotFoundError(f"no run matches selection {letter}, so nothing was compared.")
-        sides.append(
-            {runs.name_of(ledger, run): run_variables(ledger, requests.records_of(ledger, run)) for run in chosen}
-        )
-        tainted |= {
-            runs.name_of(ledger, run): None
-            for run in chosen
-            if any(a.state != "accepted" for a in alarms.raised_in(ledger, run))
-        }
-    everything = sides[0] | sides[1]
-    _use_learned_scaffolds(ledger, [run for side in sides for run in side.values()])
+        records = {runs.name_of(ledger, run): requests.records_of(ledger, run) for run in chosen}
+        sides.append({name: run_variables(ledger, its) for name, its in records.items()})
+        verdicts |= {name: verdict_of(ledger, its) for name, its in records.items()}
+    everything, differences = sides[0] | sides[1], []
+    for prefix, alike in _like_with_like(sides):
+        tell_preambles_apart(ledger, [list(side.values()) for side in alike])
+        for each in _as_one_model([*_of_main_agents(alike), *_of_project_files(alike), *_of_subagents(alike)], alike):
+            a, b = ([Value(prefix + value.value, value.runs) for value in side] for side in (each.a, each.b))
+            differences.append(replace(each, a=a, b=b))
+    gaps = {name: run.missing for name, run in everything.items()}
+    gaps |= {name: gaps[name] or v.reason for name, v in verdicts.items() if v.word == "not_checked"}
     found = Comparison(
         a_runs=len(sides[0]),
         b_runs=len(sides[1]),
-        differences=[*_of_main_agents(sides), *_of_project_files(sides), *_of_subagents(sides)],
-        not_checked=[Gap(name, run.missing) for name, run in everything.items() if run.missing],
-        tainted=list(tainted),
+        differences=_merged(differences),
+        not_checked=[Gap(name, reason) for name, reason in gaps.items() if reason],
+        tainted=[name for name, verdict in verdicts.items() if verdict.word == "tainted"],
         unseen=sorted({name for run in everything.values() for name in run.unseen}),
         comparable=False,
     )
@@ -78,22 +82,42 @@ def compare(ledger: Ledger, selections: list[Selection]) -> Comparison:
     return found
 
 
-def _use_learned_scaffolds(ledger: Ledger, compared: list[RunVariables]) -> None:
-    """Where a client's task has to be learned, its preamble is what departs from one scaffold for all its runs."""
-    history, scaffolds = History(ledger), dict[str, Scaffold]()
-    firsts = [(run, history.observe(run.learned_from)) for run in compared if run.learned_from]
-    for run, seen in firsts if all(seen.units for _, seen in firsts) else ():
-        if seen.series.client not in scaffolds:
-            pinned = seen.reference(seen.series, Scope("scaffold"))
-            others = [other.id for _, other in firsts if other.series.client == seen.series.client][:24]
-            others += (pinned.request, *pinned.learning.samples) if pinned else ()
-            scaffolds[seen.series.client] = seen.scaffold(seen.id, tuple(dict.fromkeys(others)))
-        if (scaffold := scaffolds[seen.series.client]).is_learned:
-            departures = (
-                "".join(unit.text for unit in units) for pair in scaffold.departures(seen.units) for units in pair
-            )
-            named = sorted(f"{item.kind} {item.key} {item.digest}" for item in seen.held(SHARED).values())
-            run.main["preamble"][0]["preamble"] = digest(*named, *departures, seen.series.client)
+def _like_with_like(sides: list[dict[str, RunVariables]]) -> Iterator[tuple[str, list[dict[str, RunVariables]]]]:
+    """Where both sides have the same models, or the same clients, each is compared with itself."""
+
+    def values(side: dict[str, RunVariables], field: str) -> set[str]:
+        return {getattr(run.first.request, field) for run in side.values()}
+
+    shared = [
+        f for f in ("client", "model") if len(values(sides[0], f)) > 1 and values(sides[0], f) == values(sides[1], f)
+    ]
+    groups: dict[str, list[dict[str, RunVariables]]] = {}
+    for index, side in enumerate(sides):
+        for name, run in side.items():
+            label = " on ".join(str(getattr(run.first.request, field)) for field in shared)
+            groups.setdefault(label and f"{label}: ", [{}, {}])[index][name] = run
+    return iter(groups.items() if all(map(all, groups.values())) else [("", sides)])
+
+
+def _as_one_model(differences: list[Difference], sides: list[dict[str, RunVariables]]) -> list[Difference]:
+    """Other weights bring their own template and sampler, which is one difference: the model."""
+    if not (weights := next((each for each in differences if each.variable == "weights"), None)):
+        return differences
+    everything = [run for side in sides for run in side.values()]
+    samplers = (value for run in everything for value in run.main.get("sampler", ()))
+    is_from_file = set(variables.differing(samplers)) <= {key for run in everything for key in run.from_file}
+    its = [each for each in differences if each.variable in ("weights", "template", *["sampler"] * is_from_file)]
+    if len(its) == 1 and len({run.first.request.model for run in everything}) == 1:
+        return differences  # other weights under one name
+    a, b = (
+        [Value(" or ".join(sorted({str(side[run].first.request.model) for run in v.runs})), v.runs) for v in values]
+        for side, values in zip(sides, (weights.a, weights.b), strict=True)
+    )
+    within = sorted({letter for each in its for letter in each.within})
+    return [
+        Difference("model", within, a, b, [each.variable for each in its]),
+        *(d for d in differences if d not in its),
+    ]
 
 
 def _of_main_agents(sides: list[dict[str, RunVariables]]) -> list[Difference]:
@@ -178,9 +202,9 @@ def _difference(name: str, taken: list[Side], prefix: str = "", unset: str = "un
 
 
 def _merged(differences: list[Difference]) -> list[Difference]:
-    """However many tasks or kinds of sub-agent a variable differs for, it is one variable."""
+    """However many tasks, models or kinds of sub-agent a variable differs for, it is one variable."""
     merged: dict[str, Difference] = {}
     for one in differences:
-        into = merged.setdefault(one.variable, Difference(one.variable, [], [], []))
+        into = merged.setdefault(one.variable, Difference(one.variable, [], [], [], one.parts))
         into.within, into.a, into.b = sorted({*into.within, *one.within}), into.a + one.a, into.b + one.b
     return list(merged.values())

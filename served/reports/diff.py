@@ -1,12 +1,13 @@
 """The difference between two requests, part by part."""
 
 import json
+from collections.abc import Collection
 
 from msgspec import Struct
 
 from served.analysis.parsing import sections_of
 from served.errors import ServedError
-from served.ledger import alarms, parts
+from served.ledger import alarms, findings, parts
 from served.ledger.store import Ledger
 from served.prompt.diff import changes_between, items_of, key_of, text_diff
 from served.prompt.parts import is_steady
@@ -29,7 +30,7 @@ class Diff(Struct):
     changes: list[PartChange]
 
 
-def diff(ledger: Ledger, old: int, new: int) -> Diff:
+def diff(ledger: Ledger, old: int, new: int, only: Collection[tuple[str, str]] = ()) -> Diff:
     sides = {number: parts.of(ledger, number) for number in (old, new)}
     for number, found in sides.items():
         if not found:
@@ -37,7 +38,8 @@ def diff(ledger: Ledger, old: int, new: int) -> Diff:
     before, after, changes = _texts(ledger, old), _texts(ledger, new), []
     of_project = {key_of(part) for found in sides.values() for part in found if part.origin == "project"}
     for change in changes_between(*(items_of(p for p in sides[n] if p.kind != "template") for n in (old, new))):
-        key = change.kind, change.key
+        if (key := (change.kind, change.key)) not in (only or [key]):
+            continue
         lines = None if before is None or after is None else text_diff(before.get(key, ""), after.get(key, ""))
         changes.append(PartChange(change.change, change.kind, change.name, change.tokens, key in of_project, lines))
     changes.sort(key=lambda change: (not is_steady(change.kind), change.in_project))  # what differs by task comes last
@@ -50,10 +52,8 @@ def alarm_diff(ledger: Ledger, number: int) -> Diff | None:
     alarm = alarms.get(ledger, number)
     if alarm.rule != "jump" or not alarm.reference:
         return None
-    found, is_of_project = diff(ledger, alarm.reference, alarm.request), alarm.scope.kind in ("task", "files")
-    own = [change for change in found.changes if change.in_project == is_of_project and change.kind != "environment"]
-    found.changes = [change for change in own if is_steady(change.kind) or alarm.scope.kind == "scaffold"]
-    return found
+    its = findings.of_alarm(ledger, number, alarm.request)
+    return diff(ledger, alarm.reference, alarm.request, {(c.kind, c.key) for each in its for c in each.changes})
 
 
 def _texts(ledger: Ledger, request: int) -> dict[tuple[str, str], str] | None:

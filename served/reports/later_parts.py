@@ -3,10 +3,9 @@
 from msgspec import Struct
 
 from served.ledger import parts
-from served.ledger.requests import Record
 from served.ledger.store import Ledger
 from served.prompt.diff import key_of
-from served.records import MAIN_KINDS
+from served.records import MAIN_KINDS, Record
 
 
 class LaterPart(Struct):

@@ -6,17 +6,16 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from served.alarms.verdict import Word
-from served.ledger import alarms, facts, fingerprints, requests
+from served.ledger import facts, findings, fingerprints, requests, runs, standings
 from served.ledger.prune import covers
-from served.ledger.requests import Record
 from served.ledger.store import Ledger
-from served.records import MAIN_KINDS, Condition, Json, Source, iso_time
-from served.reports.alarms import AlarmView, alarm_view
+from served.records import MAIN_KINDS, Condition, Decision, Json, Record, Source, iso_time
+from served.reports.alarms import AlarmView, alarms_of
 from served.reports.later_parts import LaterPart, later_parts
 from served.reports.runs import run_view
 from served.reports.totals import Totals
 from served.reports.variables import Taken, run_variables
+from served.verdicts.verdict import Word
 
 T = TypeVar("T")
 
@@ -27,6 +26,11 @@ class DecisionView(Struct):
     alarms: list[int]
 
 
+class ComparedWith(Struct):
+    run: str
+    same_task: bool
+
+
 class Manifest(Struct, kw_only=True):
     run: str
     time: str
@@ -35,6 +39,7 @@ class Manifest(Struct, kw_only=True):
     verdict: Word
     verdict_reason: str
     alarms: list[AlarmView]
+    compared_with: ComparedWith | None
     decisions: list[DecisionView]
     client: str
     client_version: str | None
@@ -73,7 +78,8 @@ def manifest(ledger: Ledger, run: int) -> Manifest:
         tags=summary.tags,
         verdict=summary.verdict,
         verdict_reason=summary.verdict_reason,
-        alarms=[alarm_view(ledger, alarm) for alarm in alarms.raised_in(ledger, run)],
+        alarms=alarms_of(ledger, run),
+        compared_with=_compared_with(ledger, first),
         decisions=_decisions(ledger, records),
         client=summary.client,
         client_version=fingerprint.identity.version,
@@ -104,8 +110,25 @@ def manifest(ledger: Ledger, run: int) -> Manifest:
     )
 
 
+def _compared_with(ledger: Ledger, first: int) -> ComparedWith | None:
+    standing = standings.main_of(ledger, first)
+    if not standing or standing.reference == first:
+        return None
+    return ComparedWith(
+        runs.name_of_request(ledger, standing.same_task or standing.reference), bool(standing.same_task)
+    )
+
+
 def _decisions(ledger: Ledger, records: list[Record]) -> list[DecisionView]:
-    bearing = {alarm.id for alarm in alarms.bearing_on(ledger, records[0].request.run)}
+    """Those about its alarms, and about the alarms whose acceptance set a reference that it was held to."""
+    held = (
+        standings.of_request(ledger, each.request.id).values()
+        for each in records
+        if each.request.root == each.request.id
+    )
+    moves = {decision for its in held for standing in its for decision in standing.accepted}
+    bearing = {alarm for decision in moves for alarm in facts.get(ledger, Decision, decision).details["alarms"]}
+    bearing |= {each.alarm for each in findings.of_run(ledger, records[0].request.run)}
     return [
         DecisionView(iso_time(decision.time), decision.action, decision.details.get("alarms", []))
         for decision in facts.decisions(ledger)

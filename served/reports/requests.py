@@ -4,10 +4,9 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from served.ledger import facts, fingerprints, requests, runs
-from served.ledger.requests import Record
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
-from served.records import Condition, Counts, Ending, Json, Kind, Miss, Outcome, Source, StopReason, iso_time
+from served.records import Condition, Counts, Ending, Json, Kind, Miss, Outcome, Record, Source, StopReason, iso_time
 
 _IN_FLIGHT = Ending(time=0, outcome="ok", counts=Counts())
 

@@ -3,14 +3,14 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from served.alarms.verdict import Word, verdict_of
 from served.ledger import parts, requests, runs
-from served.ledger.requests import Record
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.prompt.parts import preamble_digest, preamble_tokens
-from served.records import MAIN_KINDS, Miss, Source, iso_time, was_processed
+from served.records import MAIN_KINDS, Miss, Record, Source, iso_time, was_processed
 from served.reports.totals import Totals, totals_of
+from served.reports.verdicts import verdict_of
+from served.verdicts.verdict import Word
 
 
 class RunMiss(Miss, kw_only=True, frozen=True):

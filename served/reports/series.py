@@ -4,18 +4,18 @@ from collections import Counter
 
 from msgspec import Struct
 
-from served.alarms.observation import History
-from served.alarms.references import pinned_tokens
+from served.alarms.job import latest_standings
+from served.alarms.lifecycle import is_over
 from served.errors import NotFoundError
-from served.ledger import alarms, parts, references, requests, runs
+from served.ledger import alarms, findings, parts, requests, runs, standings
 from served.ledger.alarms import State
-from served.ledger.references import SHARED, Series
+from served.ledger.standings import MAIN, Line
 from served.ledger.store import Ledger
 from served.prompt.parts import is_preamble, is_steady, preamble_tokens
-from served.records import iso_time
+from served.records import Record, iso_time
+from served.verdicts.findings import Series
 
 PROJECT = "project files"
-_RECENT_FIRSTS = 200
 
 
 class SeriesView(Struct, kw_only=True):
@@ -47,7 +47,7 @@ class Growth(Struct, kw_only=True):
     older: int | None  # the request before which there are more
 
 
-def _failure(record: requests.Record) -> str | None:
+def _failure(record: Record) -> str | None:
     ending = record.ending
     if not ending or ending.outcome == "ok":
         return None if ending else "in flight"
@@ -56,35 +56,27 @@ def _failure(record: requests.Record) -> str | None:
 
 def all_series(ledger: Ledger) -> list[SeriesView]:
     """Those with a firing alarm first, then the latest first."""
-    history, firing, latest = History(ledger), alarms.firing(ledger), dict[Series, int]()
-    pinned = {reference.series: reference for reference in references.all_shared(ledger)}
-    seen = [(alarm.series, alarm.latest) for alarm in firing if alarm.series.client]
-    seen += [(series, reference.latest) for series, reference in pinned.items()]
-    for record in requests.latest_firsts(ledger, _RECENT_FIRSTS):  # one that has only failed has no reference
-        request = record.request
-        seen.append((Series(request.client, record.arrival.tags.get("profile", ""), request.model or ""), request.id))
-    for series, request_id in seen:
-        latest[series] = max(request_id, latest.get(series, 0))
+    reached = [
+        (alarm.rule, each.series)
+        for alarm in alarms.firing(ledger)
+        for each in alarms.reach(ledger, alarm.id)
+        if not is_over(ledger, each)
+    ]
     views = []
-    for series, request_id in latest.items():
-        record, own = requests.record(ledger, request_id), [alarm for alarm in firing if alarm.series == series]
-        tokens = growth = None
-        if reference := pinned.get(series):
-            judged = history.observe(reference.latest)
-            tokens = preamble_tokens(judged.parts)
-            growth = tokens - pinned_tokens(judged, reference)
+    for (series, _), last in sorted(latest_standings(ledger).items(), key=lambda each: -each[1].request):
+        record = requests.record(ledger, last.request)
         views.append(
             SeriesView(
                 series=series,
-                firing=sorted({alarm.rule for alarm in own}),
+                firing=sorted({rule for rule, where in reached if where in (series, ("", "", series.model))}),
                 run=runs.name_of(ledger, record.request.run),
                 time=iso_time(record.arrival.time),
                 failure=_failure(record),
-                preamble_tokens=tokens,
-                growth=next((g for alarm in reversed(own) if (g := _growth(alarm)) is not None), growth),
+                preamble_tokens=last.tokens,
+                growth=last.growth,
             )
         )
-    return sorted(views, key=lambda view: (not view.firing, -latest[view.series]))
+    return sorted(views, key=lambda view: not view.firing)
 
 
 def _growth(alarm: alarms.Alarm) -> int | None:
@@ -100,13 +92,16 @@ def growth_of(ledger: Ledger, series: Series, limit: int, before: int | None = N
     ids = {record.request.id: parts.ids_of(ledger, record.request.id) for record in shown}
     distinct = list({each for own in ids.values() for each in own})
     part_numbered, points = dict(zip(distinct, parts.load(ledger, distinct), strict=True)), []
+    before_it = set[int]()  # the alarms of the run before
     for record in shown:
         number, tokens = record.request.id, Counter[str]()
         for part in (part_numbered[each] for each in ids[number]):
             if is_preamble(part.kind):
                 tokens[PROJECT if part.origin == "project" and is_steady(part.kind) else part.kind] += part.tokens
-        raised = sorted(alarms.raised_by(ledger, number), key=lambda a: (a.state != "firing", a.rule != "jump"))
-        step = references.step_at(ledger, number)
+        found = {each.alarm for each in findings.of_run(ledger, record.request.run) if each.alarm}
+        raised = sorted((alarms.get(ledger, each) for each in found - before_it), key=lambda a: (not a.taints, a.id))
+        before_it = before_it | found if _failure(record) else found
+        standing = standings.main_of(ledger, number)
         points.append(
             Point(
                 request=number,
@@ -114,15 +109,15 @@ def growth_of(ledger: Ledger, series: Series, limit: int, before: int | None = N
                 time=record.arrival.time,
                 failure=_failure(record),
                 tokens=tokens,
-                previous=step.previous if step else None,
+                previous=standing.previous if standing and standing.step else None,
                 alarm=raised[0].id if raised else None,
                 alarm_state=raised[0].state if raised else None,
                 alarm_growth=_growth(raised[0]) if raised else None,
             )
         )
-    reference, held = references.find(ledger, series, SHARED), None
-    if reference:
-        pinned = History(ledger).observe(reference.request)
-        held = pinned_tokens(pinned, reference) - pinned.project_tokens
+    held = None
+    if last := latest_standings(ledger).get(Line(series, MAIN)):
+        pinned = parts.of(ledger, last.reference)
+        held = preamble_tokens(part for part in pinned if part.origin != "project")
     older = shown[0].request.id if len(records) > limit else None
     return Growth(series=series, points=points, reference_tokens=held, older=older)

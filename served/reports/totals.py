@@ -1,15 +1,17 @@
 """The figures of a run, or of a group of runs. `runs`, the manifest and `report` all give these."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
-from served.analysis.timeline import PHASES, split_wall_time
-from served.ledger.requests import Record
+from served.ledger import facts
 from served.ledger.store import Ledger
-from served.records import CUT_OFF, Counts, final_counts, was_processed
+from served.records import CUT_OFF, Counts, Record, final_counts, was_processed
+from served.runs.timeline import PHASES, split_wall_time
+from served.verdicts.whole_run import compactions
 
 
 class Totals(Struct, kw_only=True):
@@ -44,7 +46,7 @@ class Totals(Struct, kw_only=True):
 
 
 def totals_of(ledger: Ledger, runs: list[list[Record]]) -> Totals:
-    records = [record for run in runs for record in run]
+    records, launch_of = [record for run in runs for record in run], functools.partial(facts.launch, ledger)
     endings = [record.ending for record in records if record.ending]
     worked = [r for r in records if was_processed(r.arrival.api, r.ending.outcome if r.ending else None)]
     counts = [final_counts(record.arrival.api, record.ending) for record in worked]
@@ -54,7 +56,7 @@ def totals_of(ledger: Ledger, runs: list[list[Record]]) -> Totals:
         by_kind[record.request.kind] += (each.prompt_tokens or 0) + (each.output_tokens or 0)
     # The first token comes from the prefill.
     decoded = [(n - 1, e.decode_seconds) for e in endings if e.decode_seconds and (n := e.counts.output_tokens)]
-    kinds, splits = Counter[str](r.request.kind for r in records), [split_wall_time(ledger, run) for run in runs]
+    kinds, splits = Counter[str](r.request.kind for r in records), [split_wall_time(run, launch_of) for run in runs]
     is_timed = any(ending.duration_seconds is not None for ending in endings)
     seconds: dict[str, Any] = {f"{phase}_seconds": round(sum(s[phase] for s in splits), 3) for phase in PHASES}
     seconds["wall_seconds"] = round(sum(seconds.values()), 3)
@@ -73,7 +75,7 @@ def totals_of(ledger: Ledger, runs: list[list[Record]]) -> Totals:
         draft_acceptance=_ratio(sums["draft_accepted"], sums["draft_tokens"], 4),
         subagent_multiplier=_ratio(by_kind.total(), by_kind.total() - by_kind["subagent"], 2),
         cut_off=_total(ending.stop_reason in CUT_OFF for ending in endings if ending.stop_reason),
-        compactions=kinds["compaction"],
+        compactions=sum(len(compactions(run)) for run in runs),
         tool_calls=sum(len(ending.calls) for ending in endings),
         swaps=sum(ending.swapped_out is not None for ending in endings),
         **(seconds if is_timed else dict.fromkeys(seconds)),

@@ -4,14 +4,13 @@ import posixpath
 from typing import NamedTuple
 
 from served import variables
-from served.analysis.variables import client_values, is_adapted_limit, shapes_result
-from served.ledger import alarms, facts, fingerprints, parts, requests
-from served.ledger.requests import Record
+from served.ledger import facts, findings, fingerprints, parts, requests
 from served.ledger.store import Ledger
-from served.prompt.parts import preamble_digest
-from served.records import Json
+from served.prompt.parts import digest, preamble_digest
+from served.records import Json, Record
 from served.reports.later_parts import later_parts
 from served.variables import Values, canonical
+from served.verdicts.settings import client_values, is_adapted_limit, shapes_result
 
 Taken = dict[str, list[Json]]  # by variable, its distinct values in order
 
@@ -22,13 +21,15 @@ class RunVariables(NamedTuple):
     subagents_in_full: dict[str, Taken]
     task: str | None  # what `project files` belong to
     unseen: set[str]  # behind an upstream
-    learned_from: int | None  # its first request, if its scaffold has to be learned
+    first: Record
+    from_file: set[str]  # the sampler's keys that the weights' file supplied
     missing: str | None  # why the values are not all there
 
 
 def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
     by_id, leaders = {record.request.id: record for record in records}, dict[str | None, tuple[Record, str]]()
     main, subagents, unseen, missing = list[Values](), dict[str, list[Values]](), set[str](), None
+    from_file = set[str]()
     for record in filter(shapes_result, records):
         fingerprint, condition = fingerprints.get(ledger, record.request.id), facts.condition_of(ledger, record.ending)
         leader, kind = leaders.setdefault(fingerprint.identity.agent, (record, fingerprint.tools or ""))
@@ -43,6 +44,8 @@ def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
             missing = "its settings are not known"
         if not condition or not (condition.weights_sha256 or condition.upstream_model):
             server["weights"] = server.get("weights", {}) | {"model": record.arrival.model_asked}
+        sources = (condition and condition.sampler_sources) or {}
+        from_file |= {key for key, source in sources.items() if source == "gguf" and key not in values["sampler"]}
         unseen.update(variables.unseen(condition) if condition else ())
         values = server | values | {"sampler": server.get("sampler", {}) | values["sampler"]}
         if "seed" in values["sampler"]:
@@ -52,14 +55,16 @@ def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
     first = requests.first_of(ledger, records[0].request.run)
     if first.opens and (found := parts.of(ledger, first.id)):
         gained = (
-            a for a in alarms.raised_in(ledger, first.run) if a.scope.kind == "run" and a.rule in ("jump", "outside")
+            each.finding.causes[0]
+            for each in findings.of_run(ledger, first.run)
+            if each.line == findings.OF_REQUEST and each.finding.rule == "jump"
         )
         outside = (part.name for part in later_parts(ledger, records, first.id) if part.origin == "outside")
-        later = sorted({*(posixpath.basename(name) for name in outside), *(alarm.cause for alarm in gained)})
+        later = sorted({*(posixpath.basename(name) for name in outside), *gained})
         shared = preamble_digest(part for part in found if part.origin != "project")
         taken["preamble"] = [{"preamble": shared} | ({"gained later": tuple(later)} if later else {})]
         taken["project files"] = [{"project files": preamble_digest(p for p in found if p.origin == "project")}]
-        text_digest = fingerprints.get(ledger, first.id).task or ""
+        text_digest = digest(*(part.stable_digest for part in found if part.kind == "task"))
         task = by_id[first.id].arrival.tags.get("task") or f"the task {text_digest[:8]}"
     else:
         missing = "its preamble is not known"
@@ -73,7 +78,8 @@ def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
         in_full,
         task,
         unseen,
-        first.id if task and fingerprints.get(ledger, first.id).identity.learns else None,
+        by_id[first.id],
+        from_file,
         missing if main else "none of its requests was answered",
     )
 

@@ -7,7 +7,6 @@ from starlette.requests import Request
 from served.analysis.parsing import sections_of
 from served.errors import NotFoundError, ServedError
 from served.ledger import requests
-from served.ledger.references import Series
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.records import Json
@@ -22,6 +21,7 @@ from served.reports.requests import request_numbered, requests_of
 from served.reports.runs import run_view
 from served.reports.series import all_series, growth_of
 from served.reports.transcript import transcript
+from served.verdicts.findings import Series
 from served.web import chart, filters
 from served.web.admin import limit_of
 
@@ -36,7 +36,7 @@ def home(ledger: Ledger, request: Request) -> Json:
 def series(ledger: Ledger, request: Request) -> Json:
     chosen = Series(*(request.query_params.get(key, "") for key in Series._fields))
     growth = growth_of(ledger, chosen, _CHART_RUNS, filters.number_in(request.query_params, "before"))
-    firing = [a for a in alarms.firing_alarms(ledger) if (a.client, a.profile or "", a.model) == chosen]
+    firing = alarms.firing_alarms(ledger, chosen)
     return {"growth": growth, "chart": chart.layout(growth), "alarms": firing[::-1]}
 
 

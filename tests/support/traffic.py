@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from served.alarms import decisions
-from served.alarms.job import AlarmJob
+from served.alarms.job import update_alarms
 from served.analysis.analyser import Analyser
 from served.config.schema import AlarmConfig
 from served.engine.header import read_header
@@ -20,6 +20,7 @@ from served.reports.compare import compare
 from served.reports.manifest import manifest
 from served.reports.names import run_named
 from served.reports.requests import selected_requests
+from served.reports.runs import selected_runs
 from served.wire import APIS
 from served.wire.tags import parse_tags
 from tests.support import models
@@ -62,6 +63,7 @@ class Traffic:
         )
         arrival = replace(arrival, sampler_overrides=api.sampler_overrides(body), output_limit=api.output_limit(body))
         with self.ledger.transaction():
+            facts.set_rules(self.ledger, self.config.rule_settings, self.now)
             return facts.arrive(self.ledger, replace(arrival, **fields), json.dumps(body).encode())
 
     def end(self, number, outcome="ok", prompt=None, cached=None, said=None, **fields):
@@ -103,13 +105,18 @@ class Traffic:
         """Sends these, runs the alarm job, and returns the alarms that fire."""
         for request in requests:
             self.send(request)
-        AlarmJob(self.analyse(), self.config).catch_up()
+        update_alarms(self.analyse())
         return msgspec.to_builtins(firing_alarms(self.ledger))
 
     def verdict(self, run):
         """After the alarm job has run."""
         self.firing()
         return manifest(self.ledger, run_named(self.ledger, run)).verdict
+
+    def verdicts(self):
+        """Of every run, in the order in which they began."""
+        self.firing()
+        return [run.verdict for run in selected_runs(self.ledger, Selection(), None)]
 
     def differences(self, a, b):
         self.firing()

@@ -2,7 +2,7 @@
 
 import re
 
-from served.prompt.client import Headers, KnownClient, Purpose, last_said
+from served.prompt.client import Headers, KnownClient, Purpose
 from served.prompt.sections import Section, carve, mark, refine
 from served.wire.conversation import Conversation
 
@@ -58,10 +58,3 @@ class Aider(KnownClient):
             Section("task", "task", task),
             *refine(ending, "environment", [mark(r"(?<=\n\n)(?=\S)", "base", "editing rules")]),
         ]
-
-    def task(self, conversation: Conversation) -> str:
-        return _RULES.split(last_said(conversation).text)[0].strip()
-
-    def quoted_task(self, conversation: Conversation) -> str | None:
-        quoted = re.search(r"(?s)USER: (.*?)\n+ASSISTANT: ", last_said(conversation).text)
-        return _RULES.split(quoted[1])[0].strip() if quoted else None

@@ -9,7 +9,7 @@ from served.prompt.sections import XML_SKILL, Section, attached_files, carve, ma
 from served.wire.conversation import Conversation
 
 _SYSTEM = (
-    mark(r"^(?:You are powered by the model named.*\n)?<env>\n  Working directory", "environment", "environment"),
+    mark(r"^(?:You are powered by the model named.*\n(?:.*\n)?)?<env>\n  Working dir", "environment", "environment"),
     mark(r"^Instructions from: (?P<path>(?:/|https?:|[A-Z]:).*)$", "instructions"),
     mark(r"^<mcp_instructions>", "base", "MCP servers"),
     mark(r"^Skills provide specialized instructions", "base", "skill list"),

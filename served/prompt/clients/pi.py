@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from served.prompt.client import Headers, Identity, KnownClient, Purpose, last_said, user_opens_with
+from served.prompt.client import Headers, Identity, KnownClient, Purpose, user_opens_with
 from served.prompt.sections import XML_SKILL, Section, carve, mark, refine
 from served.wire.conversation import Conversation
 
@@ -41,8 +41,3 @@ class Pi(KnownClient):
 
     def output_reserve(self, output_limit: int | None, context: int) -> int:
         return min(16_384, context // 4)
-
-    def quoted_task(self, conversation: Conversation) -> str | None:
-        pattern = r"<conversation>\n\[User\]: (.*?)(?:\n\n\[Assistant|\n</conversation>)"
-        match = re.match(pattern, last_said(conversation).text, re.DOTALL)
-        return match[1] if match else None

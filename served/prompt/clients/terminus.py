@@ -1,7 +1,5 @@
 """Terminus-2, Harbor's own agent. Its whole prompt is one user message, and its User-Agent is a library's."""
 
-import re
-
 from served.prompt.client import Headers, KnownClient, Purpose, between, last_said
 from served.prompt.labelled import labelled
 from served.prompt.sections import Section
@@ -41,10 +39,3 @@ class Terminus(KnownClient):
             *labelled(tag + skills, scaffold, is_system=True),
             Section("environment", "terminal", found[2]),
         ]
-
-    def task(self, conversation: Conversation) -> str:
-        return (between(conversation.head_text, _TASK, _SCREEN) or ("", ""))[1].partition(_SKILLS)[0].strip()
-
-    def quoted_task(self, conversation: Conversation) -> str | None:
-        quoted = re.search(r"(?s)\*\*Original Task:\*\*(.*?)\n\n\*\*Summary from", conversation.head_text)
-        return quoted[1].partition(_SKILLS)[0].strip() if quoted else None

@@ -3,13 +3,15 @@
 from collections import defaultdict
 
 from served.prompt.diff import Change
+from served.prompt.places import NAMELESS
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 _VERBS = {"added": "new", "removed": "gone", "changed": "changed"}
+_PLACES = {"task": "the last user message", "example": "the examples"}
 _MAX_LINES = 12
 
 
-def some(names: list[str], shown: int = 3) -> str:
+def _some(names: list[str], shown: int = 3) -> str:
     return ", ".join(name[:200] for name in names[:shown]) + (", ..." if len(names) > shown else "")
 
 
@@ -21,11 +23,15 @@ def change_lines(changes: list[Change]) -> tuple[str, ...]:
             groups[change.change, "MCP server", change.server].append(change)
         elif change.kind in ("skill", "tool"):
             groups[change.change, change.kind + "s", ""].append(change)
+        elif change.kind in NAMELESS:
+            where = _PLACES.get(change.kind, f"the {change.name}")
+            name = f"text with no name in {where}, near line {change.line}"
+            groups[change.change, change.kind, name].append(change)
         else:
             groups[change.change, change.kind, change.name].append(change)
     rows = []
     for (how, kind, name), group in groups.items():
-        what = name[:300] or f"{len(group)} {_VERBS[how]}: {some([change.name for change in group])}"
+        what = name[:300] or f"{len(group)} {_VERBS[how]}: {_some([change.name for change in group])}"
         rows.append((_SIGNS[how], kind, " ".join(what.split()), sum(change.tokens for change in group)))
     rows.sort(key=lambda row: (row[1] != "instructions", -abs(row[3])))
     width = max((len(row[2]) for row in rows[:_MAX_LINES]), default=0)
