@@ -276,7 +276,7 @@ def test_a_title_that_names_another_model_swaps_and_alarms_unless_it_is_rerouted
 
     daemon.chat()
     assert one_run() == 2
-    assert [alarm["rule"] for alarm in daemon.json("check", expect=1)] == ["side_swap"]
+    assert [alarm["rule"] for alarm in daemon.json("alarms")] == ["side_swap"]
     daemon.configure(
         daemon.models, reroute_side_requests=True, engine={"binary": daemon.directory.parent / "scripted-engine"}
     )

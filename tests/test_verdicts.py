@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from served.ledger import facts
-from served.verdicts import leaks
 from served.records import Counts
+from served.verdicts import leaks
 from tests.conftest import hosted
 from tests.support.daemon import until
 from tests.support.receiver import Receiver

@@ -63,6 +63,7 @@ class Analyser:
         ledger, self._judge = self._ledger, Judge(self._ledger)
         if ledger.cursor_at(f"{self._cursor} summed") < (last := ledger.cursor_at(self._cursor)):
             self._put_to_rules(*facts.after(ledger, last - 1)[0], is_read=True)  # which may have been interrupted
+        self._pruned_at = facts.last_decision(ledger, "prune")[0]
         head = facts.head(ledger)[0]  # so that it ends, however fast requests come
         while rows := [row for row in facts.after(ledger, ledger.cursor_at(self._cursor)) if row[0] <= head]:
             for seq, kind, subject in rows:
@@ -123,6 +124,7 @@ class Analyser:
                 forbidden=stored.forbidden,
                 own_skills=stored.own_skills,
             )
+            own = replace(own, placement=stored.placement if seq < self._pruned_at else None)  # as may what placed it
         listing = Listing(ledger, seq, arrival, self._conversation)
         placed = own.placement or Placer(arrival, own, parsed.conversation if parsed else NOTHING_SAID, listing).place()
         with ledger.transaction():

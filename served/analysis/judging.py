@@ -21,7 +21,6 @@ from served.verdicts.findings import Acceptance, Finding, Seen, Series, causes_o
 from served.verdicts.references import Standing, hold
 from served.verdicts.verdict import in_effect, is_malformed
 
-
 _COMPARISONS = {MAIN: prompts.compare, CONDITION: settings.compare_condition}
 
 

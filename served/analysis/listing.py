@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from served.ledger import facts, fingerprints, requests, runs
+from served.ledger import facts, findings, fingerprints, requests, runs
 from served.ledger.store import Ledger
 from served.prompt.clients import client_named
 from served.records import Arrival, Ending, Request
@@ -43,6 +43,10 @@ class Listing:
         found = sorted(runs.linked_to_any(self._ledger, list(map(bytes.fromhex, marks))), reverse=True)
         return list(map(self.get, found[:256])) if self._arrival.source == "live" else []
 
+    def has_changed(self, request: int) -> bool:
+        found = findings.of_run(self._ledger, self.get(request).request.run)
+        return any(each.finding.request == request and each.finding.reference for each in found)
+
     def first(self, run: int) -> Known:
         return self.get(requests.first_of(self._ledger, run).id)
 
@@ -68,7 +72,7 @@ class Listing:
         if placed.relabels:
             earlier, kind, opens = placed.relabels
             requests.relabel(ledger, earlier, kind, opens=opens)
-            if kind == "side" and not opens:
+            if kind == "side":
                 runs.link(ledger, self._key(f"side {identity.name} {self.get(earlier).fingerprint.opening}"), earlier)
         row = Request(
             number,

@@ -55,8 +55,8 @@ def alarms(changes: bool, place: Place, limit: int, as_json: bool) -> None:
 def check(place: Place, select: str, url: str | None, token: str | None, as_json: bool) -> None:
     """Give the verdict on the selected runs. Exits 0 if all are clean, 1 if any is tainted, 2 if any is not checked.
 
-    A run is tainted by an alarm that it raised and that nobody has accepted, even one that has resolved since. With no
-    selection, this is about the alarms that fire now and the latest run.
+    A run is tainted by an alarm, other than a notice, that it raised and that nobody has accepted, even one that
+    has resolved since. With no selection, this is about the alarms that fire now and the latest run.
     """
     from served.reports import check as checking
 

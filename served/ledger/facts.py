@@ -120,12 +120,19 @@ def decisions(ledger: Ledger) -> list[Decision]:
     return [decode(Decision, *row) for row in rows]
 
 
+def last_decision(ledger: Ledger, action: str) -> tuple[int, Json | None]:
+    """Its place in the chain, and its details."""
+    seq, data = ledger.row(
+        "SELECT seq, data FROM facts WHERE type = 'decision' AND json_valid(data) "
+        "AND json_extract(data, '$.action') = ? ORDER BY subject DESC LIMIT 1",
+        action,
+    ) or (0, None)
+    return seq, decode(Decision, None, data).details if data else None
+
+
 def set_rules(ledger: Ledger, settings: Json, now: float) -> None:
     """The rules' settings are a decision, so that a verdict follows from the chain alone."""
-    last = ledger.value(
-        "SELECT data FROM facts WHERE type = 'decision' AND json_valid(data) "
-        "AND json_extract(data, '$.action') = 'rules' ORDER BY subject DESC LIMIT 1"
-    )
     has_earlier = ledger.value("SELECT 1 FROM settings")  # an earlier format's, which hold until the first decision
-    if decode(Decision, None, last).details != settings if last else settings or has_earlier:
+    last = last_decision(ledger, "rules")[1]
+    if settings != (last if last is not None or has_earlier else {}):
         append(ledger, Decision(time=now, action="rules", details=settings))

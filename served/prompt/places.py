@@ -4,6 +4,7 @@ Where a client's prompt does not say which is which, the places in which tasks d
 """
 
 import difflib
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Sequence
@@ -48,10 +49,15 @@ def _prose(item: Item | None) -> list[Sentence]:
     return [each for each in item.sentences if not each.is_listed] if item else []
 
 
-def _edits(old: Sequence[Sentence], new: Sequence[Sentence]) -> list[Edit]:
-    a, b, found = [each.hash for each in old], [each.hash for each in new], list[Edit]()
+@functools.lru_cache(maxsize=32)
+def _differences(a: tuple[int, ...], b: tuple[int, ...]) -> list[Edit]:
     opcodes = [] if a == b else difflib.SequenceMatcher(None, a, b, autojunk=len(a) * len(b) > 1e6).get_opcodes()
-    for edit in (Edit(*indexes) for how, *indexes in opcodes if how != "equal"):
+    return [Edit(*indexes) for how, *indexes in opcodes if how != "equal"]
+
+
+def _edits(old: Sequence[Sentence], new: Sequence[Sentence]) -> list[Edit]:
+    found = list[Edit]()
+    for edit in _differences(tuple(each.hash for each in old), tuple(each.hash for each in new)):
         last = found[-1] if found else edit
         both_replace = last.end > last.start and edit.end > edit.start
         if found and both_replace and size(old[last.end : edit.start]) < _COINCIDENCE_TOKENS:

@@ -30,14 +30,29 @@ class Sentence(NamedTuple):
 
 def pack(text: str) -> bytes:
     """Words with a digit or a slash are left out, since sizes, times, ids and paths vary by themselves."""
-    packed = []
-    for number, line in enumerate(text.split("\n"), 1):
-        is_listed = bool(_LISTED.fullmatch(line := line.strip()))
-        for piece in (piece for sentence in _BREAK.split(line) for piece in _pieces(sentence.split())):
-            value = xxhash.xxh3_64_intdigest(_VARYING.sub("0", piece).encode()) >> 1
-            is_phrase = piece.count(" ") > 1 or not piece.isascii()
-            packed.append(_LAYOUT.pack(value, min(len(piece) + 1, 0xFFFF), min(number, 0xFFFF), is_listed, is_phrase))
-    return b"".join(packed)
+    rows = (
+        _LAYOUT.pack(value, length, min(number, 0xFFFF), *flags)
+        for number, line in enumerate(text.split("\n"), 1)
+        for value, length, *flags in (_of_line if len(line) > 2000 else _of_usual_line)(line.strip())
+    )
+    return b"".join(rows)
+
+
+def _of_line(line: str) -> list[tuple[int, int, bool, bool]]:
+    is_listed = bool(_LISTED.fullmatch(line))
+    return [
+        (
+            xxhash.xxh3_64_intdigest(_VARYING.sub("0", piece).encode()) >> 1,
+            min(len(piece) + 1, 0xFFFF),
+            is_listed,
+            piece.count(" ") > 1 or not piece.isascii(),
+        )
+        for sentence in _BREAK.split(line)
+        for piece in _pieces(sentence.split())
+    ]
+
+
+_of_usual_line = functools.lru_cache(maxsize=4096)(_of_line)
 
 
 def _pieces(words: list[str]) -> Iterator[str]:

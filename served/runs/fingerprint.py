@@ -76,7 +76,8 @@ def _reply_digest(text: str, asked: Message | None) -> str:
 
 def fingerprint_of(identity: Identity, conversation: Conversation, settings: Json | None) -> RequestFingerprint:
     thread, ancestors, last_call, previous = hashlib.sha256(), [], None, ""
-    asked, last_exchange = None, None
+    asked: Message | None = None
+    last_exchange = None
     for message in conversation.messages:
         # A client may leave out a reply that it could not use, and then the user speaks twice.
         if message.role == "assistant" != previous or (message.role == previous == "user" and not identity.session):

@@ -235,9 +235,9 @@ class Placer:
         if identity.learns and is_apart(self._said, self._text(first)):
             return Placement(run, "side", "has its task")
         if identity.learns and self._is_lone_without_tools(first):
-            # Once the series has a reference with tools, a request that was held to it stays so.
-            is_held = earlier.linked(f"tools of {identity.name}", 1)
-            stays = bool(is_held and not earlier.linked(f"side {identity.name} {theirs.opening}", 1))
+            # It stays held to the main agent's reference if it has left that, or was bound to.
+            is_news = not earlier.linked(f"side {identity.name} {theirs.opening}", 1)
+            stays = earlier.has_changed(number) or bool(is_news and earlier.linked(f"tools of {identity.name}", 1))
             return Placement(run, "first", "has its task", opens=True, relabels=(number, "side", stays))
         if identity.learns and lacks_tools(self._said, self._text(first)):
             return Placement(run, "subagent", "")
