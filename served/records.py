@@ -1,4 +1,4 @@
-"""The frozen records that pass between layers. Launches, arrivals, endings and decisions are the ledger's facts."""
+"""The frozen records that pass between layers. Launches, arrivals, endings, scores and decisions are facts."""
 
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -11,6 +11,10 @@ Kind = Literal["first", "turn", "retry", "side", "subagent", "compaction", "unkn
 MAIN_KINDS = ("first", "turn", "retry", "unknown")  # the main agent's own work
 StopReason = Literal["end", "tool_call", "output_limit", "context"]
 CUT_OFF = ("output_limit", "context")
+Mark = Literal["empty", "unparsed_call", "repetition", "repeated_call"]
+RunEnding = Literal[
+    "finished", "timed_out", "cut_short", "overflow", "server_error", "cut_off", "empty", "unparsed_call"
+]
 Source = Literal["live", "capture", "probe", "import"]
 
 
@@ -161,8 +165,26 @@ class ReplyText(Struct, kw_only=True, frozen=True):
     truncated: bool = False  # it said more than served keeps
 
 
+class Score(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    """A trial's result. A later one for the same run or trial replaces it."""
+
+    time: float
+    reward: float
+    request: int | None = None  # one of its run; None if served has none
+    trial: str | None = None  # its name in the harness
+    trial_id: str | None = None
+    task: str | None = None
+    timed_out: bool = False
+    error: str | None = None  # what the harness says went wrong
+    tags: dict[str, str] = {}
+    # For a trial that has no run:
+    started: float | None = None
+    like: int | None = None  # a request of a trial with the same agent and model
+    is_unmatched: bool = False  # the harness says that it used a model
+
+
 class Decision(Struct, kw_only=True, frozen=True):
-    """Something that the operator did: `accept`, `withdraw`, `prune`, or `rules` for a change to their settings."""
+    """Something that the operator did: `accept`, `withdraw`, `void`, `unvoid`, `prune`, or set the `rules`."""
 
     time: float
     action: str
@@ -208,6 +230,7 @@ class Request(Struct, frozen=True):
     opens: bool  # it starts a main agent's conversation
     root: int  # the request that started its conversation
     miss: Miss | None = None
+    marks: tuple[Mark, ...] = ()
 
 
 class Record(NamedTuple):

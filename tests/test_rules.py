@@ -106,7 +106,7 @@ each_fault = pytest.mark.parametrize(("rule", "fault", "keys", "words"), FAULTS,
 
 
 def test_the_config_knows_every_rule():
-    assert set(schema.RULES) == {"jump"} | {f[0] for f in FAULTS}
+    assert set(schema.RULES) == {"jump", "endings"} | {f[0] for f in FAULTS}
 
 
 @each_fault
@@ -117,7 +117,8 @@ def test_it_fires_and_stays_quiet_once_accepted(traffic, rule, fault, keys, word
     assert (alarm["rule"], words in alarm["explanation"]) == (rule, True)
     traffic.accept(alarm)
     traffic.send(Run().request(reasoning_effort="low")) if rule == "settings" else fault(traffic)
-    assert len(traffic.firing()) == (rule == "server_error")  # accepting one failure accepts no other
+    again = [alarm["rule"] for alarm in traffic.firing()]
+    assert again == (["server_error", "endings"] if rule == "server_error" else [])  # no later failure is accepted
 
 
 @each_fault

@@ -68,7 +68,7 @@ def _tie(ledger: Ledger, found: list[Found]) -> set[int]:
 
 def _review(ledger: Ledger, alarm: Alarm, now: float) -> None:
     is_off = alarm.rule in findings.rule_settings(ledger)[-1][1].off
-    fires = not is_off and not all(is_over(ledger, reach) for reach in alarms.reach(ledger, alarm.id))
+    fires = not is_off and not all(is_over(ledger, alarm.rule, reach) for reach in alarms.reach(ledger, alarm.id))
     alarm = replace(alarm, runs=alarms.count_runs(ledger, alarm.id))
     if alarm.state != "accepted" and fires != (alarm.state == "firing"):
         alarm = replace(alarm, state="firing" if fires else "resolved", ended=None if fires else now)
@@ -93,5 +93,5 @@ def _publish(ledger: Ledger) -> None:
         totals.add("served_alarm_firing", 0, rule="jump")
     for alarm in alarms.firing(ledger):
         for reach in alarms.reach(ledger, alarm.id):
-            if not is_over(ledger, reach):
+            if not is_over(ledger, alarm.rule, reach):
                 Totals(ledger, **reach.series._asdict()).set("served_alarm_firing", 1, rule=alarm.rule)

@@ -2,13 +2,14 @@
 
 import time
 
-from served.ledger import findings, requests, standings
+from served.ledger import findings, requests, standings, trials
 from served.ledger.alarms import Alarm, Reach
 from served.ledger.findings import OF_REQUEST, OF_RUN
 from served.ledger.standings import MAIN, Line
 from served.ledger.store import Ledger
 from served.verdicts.findings import Finding, causes_of
 from served.verdicts.tasks import STAYING_TASKS
+from served.verdicts.whole_run import RECENT_RUNS, bad_endings
 from served.verdicts.wording import change_lines
 
 _MOST_DETAILS = 12
@@ -46,8 +47,10 @@ def alarm_for(findings: list[Finding], run: str, arrived: float) -> Alarm:
     )
 
 
-def is_over(ledger: Ledger, reach: Reach) -> bool:
+def is_over(ledger: Ledger, rule: str, reach: Reach) -> bool:
     """A change is over at the next run that could show it and does not. Any other fault is, after a whole run."""
+    if rule == "endings":
+        return not bad_endings(trials.endings_before(ledger, reach.series, 2**62, RECENT_RUNS))
     if reach.line not in (OF_REQUEST, OF_RUN):
         latest, *later = standings.requests_from(ledger, Line.parse(reach.line), reach.latest, 1 + STAYING_TASKS)
         if not any(finding.is_of_task for finding in findings.of_opening(ledger, reach.line, latest, latest + 1)):

@@ -13,14 +13,18 @@ from served.analysis.listing import Listing
 from served.analysis.misses import find_miss
 from served.analysis.parsing import NOTHING_SAID, Parsed, parse, read
 from served.analysis.progress import surviving
+from served.analysis.summing import sum_up, take_score
 from served.ledger import derived, facts, fingerprints, parts, replies, requests, runs
 from served.ledger.store import Ledger
 from served.prompt.split import split
 from served.records import Arrival, Condition, Ending, Launch
 from served.runs.fingerprint import RequestFingerprint, with_reply
+from served.runs.marks import marks_of
 from served.runs.placing import Placer
 from served.verdicts.leaks import forbidden_text
 from served.wire.conversation import Conversation
+
+_READ_AT_THE_END = ("reply", "passages", "forbidden", "own_skills", "marks")
 
 
 class Analyser:
@@ -78,7 +82,7 @@ class Analyser:
         if (done := ledger.cursor_at(f"{self._cursor} summed")) < seq:
             for run, last_seq in runs.heard_from_between(ledger, done, seq):
                 with surviving(last_seq):
-                    self._judge.sum_up(last_seq, run)
+                    sum_up(ledger, self._judge, last_seq, seq, run)
             with ledger.transaction():
                 ledger.move_cursor(f"{self._cursor} summed", seq)
 
@@ -99,7 +103,8 @@ class Analyser:
 
     def _put_to_rules(self, seq: int, kind: str, subject: int, *, is_read: bool) -> None:
         judge = self._judge
-        step = {"arrival": judge.take_arrival, "ending": judge.take_ending, "decision": judge.take_decision}.get(kind)
+        steps = {"arrival": judge.take_arrival, "ending": judge.take_ending, "decision": judge.take_decision}
+        step = functools.partial(take_score, self._ledger, judge) if kind == "score" else steps.get(kind)
         with surviving(seq):
             if step and (is_read or kind != "ending"):
                 return step(seq, subject)
@@ -117,13 +122,7 @@ class Analyser:
         self._parsed = dict(list(self._parsed.items())[-7:]) | {request: parsed}
         own = stored if stored and not parsed else read(arrival, parsed)
         if stored and parsed:  # its reply may be pruned, and the daemon's own analysis may be ahead of a rebuild
-            own = replace(
-                own,
-                reply=stored.reply,
-                passages=stored.passages,
-                forbidden=stored.forbidden,
-                own_skills=stored.own_skills,
-            )
+            own = replace(own, **{name: getattr(stored, name) for name in _READ_AT_THE_END})
             own = replace(own, placement=stored.placement if seq < self._pruned_at else None)  # as may what placed it
         listing = Listing(ledger, seq, arrival, self._conversation)
         placed = own.placement or Placer(arrival, own, parsed.conversation if parsed else NOTHING_SAID, listing).place()
@@ -165,6 +164,7 @@ class Analyser:
             counted.reasoning_tokens = count_reasoning(said, ending.counts.output_tokens, condition)
         if said and ending.outcome == "ok":
             own = with_reply(own, parsed.conversation, said)
+            own = replace(own, marks=marks_of(said, ending.stop_reason, parsed.conversation))
         skills = {section.name for section in sections if section.kind == "skill" and not section.path}
         mentions = [s.text for s in sections if s.kind == "history" and "skills/" in s.text] if skills else []
         return replace(
@@ -180,6 +180,8 @@ class Analyser:
 
     def _close(self, request: int, arrival: Arrival, fingerprint: RequestFingerprint) -> None:
         ledger = self._ledger
+        if fingerprint.marks:
+            requests.set_marks(ledger, request, fingerprint.marks)
         row, _, ending, _ = requests.record(ledger, request)
         assert ending
         if ending.reply_id:
@@ -187,7 +189,7 @@ class Analyser:
         if miss := find_miss(ledger, request, row.parent, ending) if row.parent else None:
             requests.set_miss(ledger, request, miss)
         if arrival.source != "import":
-            totals.count_request(ledger, row.client, row.kind, arrival, ending, miss)
+            totals.count_request(ledger, row, arrival, ending, miss)
         if row.opens and arrival.source == "live" and (condition := facts.condition_of(ledger, ending)):
             totals.note_first_request(
                 ledger, row.client, fingerprint.identity, arrival, parts.of(ledger, request), condition

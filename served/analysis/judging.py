@@ -10,11 +10,11 @@ import msgspec
 from msgspec.structs import replace
 
 from served.config.schema import AlarmConfig
-from served.ledger import alarms, facts, findings, fingerprints, parts, requests, standings
+from served.ledger import alarms, facts, findings, fingerprints, parts, requests, standings, trials
 from served.ledger.findings import OF_REQUEST, OF_RUN
 from served.ledger.standings import CONDITION, MAIN, Line
 from served.ledger.store import Ledger
-from served.records import Decision, Ending, Json, Part
+from served.records import Decision, Ending, Json, Part, Record, RunEnding
 from served.verdicts import prompts, settings, whole_run
 from served.verdicts import requests as request_rules
 from served.verdicts.findings import Acceptance, Finding, Seen, Series, causes_of
@@ -81,7 +81,7 @@ class Judge:
         self._acceptances, self._settings = findings.acceptances(ledger), findings.rule_settings(ledger)
 
     def settings_for(self, request: int) -> AlarmConfig:
-        return next(config for through, config in reversed(self._settings) if through < request)
+        return findings.settings_for(self._settings, request)
 
     def take_ending(self, seq: int, request: int) -> None:
         seen = self._known.seen(request)
@@ -111,7 +111,7 @@ class Judge:
     def _line_of(self, seen: Seen) -> Line | None:
         row = seen.request
         if (
-            not seen.parts
+            not any(part.sentences for part in seen.parts)  # as when an earlier release has pruned it
             or is_malformed(seen.record)
             or row.root != row.id
             or not (row.opens or row.kind in ("side", "subagent", "compaction"))
@@ -119,10 +119,10 @@ class Judge:
             return None
         if row.opens:
             return Line(seen.series, MAIN)
-        tools, config = f"{seen.fingerprint.tools} ", self.settings_for(seen.id)
+        tools = f"{seen.fingerprint.tools} "
         for line in standings.lines(self._ledger, *seen.series)[:64]:
             last = next(standings.before(self._ledger, line), None) if line.scope.startswith(tools) else None
-            if last and prompts.is_same_helper(seen, self._known.seen(last.reference), config):
+            if last and prompts.is_same_helper(seen, self._known.seen(last.reference)):
                 return line
         return Line(seen.series, f"{tools}{seen.id}")
 
@@ -138,7 +138,9 @@ class Judge:
             standing, found = hold(seen, compare, _Past(ledger, line, self._known, request), config, self._acceptances)
             with ledger.transaction():
                 findings.drop_found_by(ledger, line.stored, request)
-                for settled in last.waiting if last and standing.samples is None else ():
+                for settled in (
+                    last.waiting if last and not standing.waiting and standing.reference == last.reference else ()
+                ):
                     findings.drop_undecided(ledger, line.stored, settled)
                 standings.save(ledger, line, standing, seen.arrival.tags.get("task") if line.scope == MAIN else None)
                 for finding in in_effect(found, config):
@@ -161,21 +163,21 @@ class Judge:
                 self._hold_from(seq, own, earlier, earlier)
             self._store(seq, seen.request.run, OF_REQUEST, seen.series, self._of_request(seen, seq))
 
-    def sum_up(self, seq: int, run: int) -> None:
-        ledger, records = self._ledger, requests.records_of(self._ledger, run)
-        first, config = requests.first_among(records), self.settings_for(records[-1].request.id)
-        series = Series(first.request.client, first.arrival.tags.get("profile", ""), first.arrival.model or "")
-        if first.arrival.source == "live":
-            launch_of = functools.partial(facts.launch, ledger)
-            found = in_effect(whole_run.findings_of(records, series, launch_of, config), config)
-            is_old = (records[0].ended_seq or seq) <= ledger.cursor_at("judged_earlier")
-            found += self._carried_over(run) if is_old else ()
-            self._store(seq, run, OF_RUN, series, [replace(f, request=f.request or first.request.id) for f in found])
+    def take_run(self, seq: int, records: list[Record], series: Series, ending: RunEnding | None) -> None:
+        ledger, first = self._ledger, requests.first_among(records).request
+        config, launch_of = self.settings_for(records[-1].request.id), functools.partial(facts.launch, ledger)
+        endings = [ending, *trials.endings_before(ledger, series, first.run, whole_run.RECENT_RUNS - 1)]
+        found = in_effect(whole_run.findings_of(records, series, endings, launch_of, config), config)
+        found += (
+            self._carried_over(first.run) if (records[0].ended_seq or seq) <= ledger.cursor_at("judged_earlier") else ()
+        )
+        self._store(seq, first.run, OF_RUN, series, [replace(f, request=f.request or first.id) for f in found])
 
     def _carried_over(self, run: int) -> Iterator[Finding]:
-        """An earlier format did not keep the settings under which it found these."""
+        """An earlier format kept neither the rules' settings nor anything of a pruned text to compare."""
+        is_held = standings.main_of(self._ledger, requests.first_of(self._ledger, run).id)
         for alarm in alarms.of_earlier_format(self._ledger, run):
-            if alarm.rule in ("forbidden", "budget"):
+            if alarm.rule in ("forbidden", "budget") or (alarm.taints and alarm.rule != "condition" and not is_held):
                 yield Finding(alarm.rule, (alarm.cause,), alarm.finding)
 
     def give_up(self, seq: int, request: int) -> None:
@@ -214,6 +216,10 @@ class Judge:
                 findings.add_acceptance(ledger, acceptance)
                 for found in covered:
                     findings.set_accepted(ledger, found, number, seq)
+        elif action in ("void", "unvoid"):
+            with ledger.transaction():
+                run = details["run"] if details["run"] < 0 else requests.get(ledger, details["run"]).run
+                trials.set_void(ledger, run, details.get("why"))
         elif action == "withdraw":
             for undone in [each for each in self._acceptances if set(each.alarms) & set(details["alarms"])]:
                 self._withdraw(seq, undone)

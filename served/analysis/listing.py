@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from served.ledger import facts, findings, fingerprints, requests, runs
+from served.ledger import facts, findings, fingerprints, replies, requests, runs, trials
 from served.ledger.store import Ledger
 from served.prompt.clients import client_named
-from served.records import Arrival, Ending, Request
+from served.records import Arrival, Ending, ReplyText, Request, Source
 from served.runs.earlier import Known, links_on_arrival, links_on_ending
 from served.runs.fingerprint import Placement, RequestFingerprint
 from served.wire.conversation import Conversation
@@ -23,7 +23,7 @@ class Listing:
         self._known: dict[int, Known] = {}
 
     def _key(self, link: str) -> bytes:
-        return hashlib.sha256(f"{self._arrival.source} {link}".encode()).digest()[:12]
+        return link_key(self._arrival.source, link)
 
     def get(self, request: int) -> Known:
         if request not in self._known:
@@ -36,12 +36,16 @@ class Listing:
             )
         return self._known[request]
 
+    def _open(self, found: list[int]) -> list[Known]:
+        """A run that has a score is closed."""
+        return [known for known in map(self.get, found) if not trials.score_of(self._ledger, known.request.run)]
+
     def linked(self, link: str, limit: int = 16) -> list[Known]:
-        return list(map(self.get, runs.linked(self._ledger, self._key(link), limit)))
+        return self._open(runs.linked(self._ledger, self._key(link), limit))
 
     def having_any(self, marks: Iterable[str]) -> list[Known]:
         found = sorted(runs.linked_to_any(self._ledger, list(map(bytes.fromhex, marks))), reverse=True)
-        return list(map(self.get, found[:256])) if self._arrival.source == "live" else []
+        return self._open(found[:256]) if self._arrival.source == "live" else []
 
     def has_changed(self, request: int) -> bool:
         found = findings.of_run(self._ledger, self.get(request).request.run)
@@ -55,6 +59,9 @@ class Listing:
 
     def conversation(self, request: int) -> Conversation:
         return self._conversation(request)
+
+    def reply(self, request: int) -> ReplyText | None:
+        return replies.load(self._ledger, request)
 
     def add(self, number: int, own: RequestFingerprint, placed: Placement) -> None:
         ledger, arrival, identity = self._ledger, self._arrival, own.identity
@@ -95,14 +102,22 @@ class Listing:
             runs.link(self._ledger, key, number)
 
     def _start_run(self, number: int, own: RequestFingerprint) -> int:
-        """Once a name is reused, it would stand for the wrong run, so every use gets a number."""
         ledger, tag, identity = self._ledger, self._arrival.tags.get("run"), own.identity
         session = identity.parent_session or identity.session or ""
         is_name = client_named(identity.client).session_names_run and session.isprintable() and len(session) <= 200
-        stem = tag or (session if is_name else "") or f"run-{number}"
-        numbered = (f"{stem}.{each}" for each in itertools.count(runs.count_numbered(ledger, stem) + 1))
-        free = (name for name in numbered if not runs.named(ledger, name))
-        if earlier := runs.named(ledger, stem):
-            runs.rename(ledger, earlier, next(free))
-        runs.add(ledger, number, next(free) if earlier or requests.has_tag(ledger, "run", tag) else stem)
+        name = tag or (session if is_name else "") or f"run-{number}"
+        add_run(ledger, number, name, was_used=requests.has_tag(ledger, "run", tag))
         return number
+
+
+def add_run(ledger: Ledger, run: int, stem: str, *, was_used: bool = False) -> None:
+    """Once a name is reused, it would stand for the wrong run, so every use gets a number."""
+    numbered = (f"{stem}.{each}" for each in itertools.count(runs.count_numbered(ledger, stem) + 1))
+    free = (name for name in numbered if not runs.named(ledger, name))
+    if earlier := runs.named(ledger, stem):
+        runs.rename(ledger, earlier, next(free))
+    runs.add(ledger, run, next(free) if earlier or was_used else stem)
+
+
+def link_key(source: Source, link: str) -> bytes:
+    return hashlib.sha256(f"{source} {link}".encode()).digest()[:12]

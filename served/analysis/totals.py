@@ -2,7 +2,7 @@
 
 import bisect
 from collections import Counter
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from served.ledger import samples
 from served.ledger.samples import Sample
@@ -10,7 +10,21 @@ from served.ledger.store import Ledger
 from served.prompt.client import Identity
 from served.prompt.clients import client_named
 from served.prompt.parts import PREAMBLE_KINDS, preamble_tokens
-from served.records import CUT_OFF, Arrival, Condition, Ending, Launch, Miss, Part, final_counts, was_processed
+from served.records import (
+    CUT_OFF,
+    Arrival,
+    Condition,
+    Ending,
+    Launch,
+    Mark,
+    Miss,
+    Part,
+    Request,
+    RunEnding,
+    final_counts,
+    was_processed,
+)
+from served.verdicts.findings import Series
 
 # Clients choose these values. Past the limit, new ones are counted as "other".
 LABEL_LIMITS = {"client": 16, "profile": 64}
@@ -35,6 +49,8 @@ METRICS = {
     "served_output_tokens_total": Metric("counter", _USE, "Tokens generated."),
     "served_reasoning_tokens_total": Metric("counter", _USE, "Tokens generated that were thinking."),
     "served_replies_cut_off_total": Metric("counter", (*_USE, "reason"), "Replies that a limit stopped."),
+    "served_reply_marks_total": Metric("counter", (*_USE, "mark"), "Replies that were empty, looped and so on."),
+    "served_run_endings": Metric("gauge", (*_SERIES, "ending"), "Runs by how they ended, as far as they have come."),
     "served_draft_tokens_total": Metric("counter", ("model",), "Tokens drafted."),
     "served_draft_accepted_tokens_total": Metric("counter", ("model",), "Drafted tokens that were accepted."),
     "served_cache_misses_total": Metric("counter", (*_USE, "cause"), "Turns that reused less than they could."),
@@ -95,9 +111,15 @@ def count_launch(ledger: Ledger, launch: Launch) -> None:
         totals.observe("served_model_load_seconds", launch.load_seconds)
 
 
-def count_request(ledger: Ledger, client: str, kind: str, arrival: Arrival, ending: Ending, miss: Miss | None) -> None:
-    totals, counts = Totals(ledger, model=arrival.model or "", client=client), final_counts(arrival.api, ending)
-    totals.add("served_requests_total", 1, api=arrival.api, kind=kind, outcome=ending.outcome)
+def count_ending(ledger: Ledger, series: Series, ending: RunEnding, step: int) -> None:
+    totals = Totals(ledger, **series._asdict())
+    for each in get_args(RunEnding):
+        totals.add("served_run_endings", step * (each == ending), ending=each)
+
+
+def count_request(ledger: Ledger, row: Request, arrival: Arrival, ending: Ending, miss: Miss | None) -> None:
+    totals, counts = Totals(ledger, model=arrival.model or "", client=row.client), final_counts(arrival.api, ending)
+    totals.add("served_requests_total", 1, api=arrival.api, kind=row.kind, outcome=ending.outcome)
     if not was_processed(arrival.api, ending.outcome):
         return
     totals.add("served_prompt_tokens_total", counts.prompt_tokens)
@@ -106,6 +128,8 @@ def count_request(ledger: Ledger, client: str, kind: str, arrival: Arrival, endi
     totals.add("served_reasoning_tokens_total", counts.reasoning_tokens)
     for reason in CUT_OFF if ending.stop_reason else ():
         totals.add("served_replies_cut_off_total", int(ending.stop_reason == reason), reason=reason)
+    for mark in get_args(Mark) if ending.outcome == "ok" else ():
+        totals.add("served_reply_marks_total", int(mark in row.marks), mark=mark)
     totals.add("served_draft_tokens_total", counts.draft_tokens)
     totals.add("served_draft_accepted_tokens_total", counts.draft_accepted)
     totals.add("served_snapshot_restores_total", int(ending.cache_source == "snapshot"))

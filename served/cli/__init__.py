@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from served.cli import alarm, batch, box, inspection, ledger, probe, serve
+from served.cli import alarm, box, inspection, ledger, probe, report, scoring, serve, transcript
 from served.errors import ServedError
 from served.logs import printable
 
@@ -19,7 +19,7 @@ def cli() -> None:
     """
 
 
-for module in (serve, inspection, batch, alarm, probe, ledger, box):
+for module in (serve, inspection, transcript, report, scoring, alarm, probe, ledger, box):
     for command in module.COMMANDS:
         cli.add_command(command)
 

@@ -59,7 +59,7 @@ def runs(place: Place, select: str, limit: int, as_json: bool) -> None:
 def show(name: str, body: bool, prompt: bool, reply: bool, place: Place, as_json: bool) -> None:
     """Show a request, or a run and its first request, part by part. ID can also be a reply's id."""
     from served.cli import render
-    from served.cli.batch import print_reply
+    from served.cli.transcript import print_reply
     from served.ledger import bodies
     from served.ledger.requests import record
     from served.reports import detail
@@ -99,21 +99,20 @@ def diff(a: str, b: str, place: Place, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", metavar="RUN|SELECTION")
 @with_place
 @with_daemon
 @with_json
 def manifest(run: str, place: Place, url: str | None, token: str | None, as_json: bool) -> None:
-    """Print what produced a run, as JSON for a result row."""
+    """Print what produced a run, or one document to publish for a selection such as batch=b7."""
     if url:
         from served.cli.remote import ask
 
         return print_json(ask(url, token, f"/api/manifest/{quote(run, safe='')}", dict))
-    from served.reports import manifest as manifests
-    from served.reports.names import run_named
+    from served.reports.batch_manifest import manifest_of
 
     with place.read(with_alarms=True) as ledger:
-        return print_json(manifests.manifest(ledger, run_named(ledger, run)))
+        return print_json(manifest_of(ledger, run))
 
 
 @click.command()
@@ -123,7 +122,7 @@ def manifest(run: str, place: Place, url: str | None, token: str | None, as_json
 @with_daemon
 @with_json
 def compare(a: str, b: str, place: Place, url: str | None, token: str | None, as_json: bool) -> None:
-    """List what differs between two sets of runs.
+    """Say how B did against A, and list what differs between them.
 
     A and B are selections, such as profile=isolated or model=qwen,since=2d,until=1d. Exits 1 if more than one variable
     differs, or if one varies within a set, and 2 if the variables of a run are not all known.
@@ -140,7 +139,7 @@ def compare(a: str, b: str, place: Place, url: str | None, token: str | None, as
 
         with place.read(with_alarms=True) as ledger:
             found = comparing.compare(ledger, [Selection.parse_or_run(side, time.time()) for side in (a, b)])
-    (print_json if as_json else render.comparison)(found)
+    print_json(found) if as_json else render.comparison(found, a, b)
     sys.exit(1 if found.is_confounded else 0 if found.comparable else 2)
 
 

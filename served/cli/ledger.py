@@ -90,22 +90,6 @@ def export(form: str, by_run: bool, with_bodies: bool, place: Place, select: str
             sys.stdout.writelines(json.dumps(row_of(number)) + "\n" for number in numbers)
 
 
-@click.command("import")
-@click.argument("database", type=FILE, metavar="OPENCODE.db")
-@with_place
-@with_json
-def import_(database: Path, place: Place, as_json: bool) -> None:
-    """Read OpenCode's own history of usage into the ledger."""
-    from served.analysis.analyser import Analyser
-    from served.ledger.opencode_history import import_history
-
-    with place.open(create=True) as ledger:
-        report = import_history(ledger, database)
-        Analyser(ledger).catch_up()
-    said = "Imported {imported:,} requests. {already_known:,} were known already, and {unreadable:,} were unreadable."
-    print_json(report) if as_json else say(said.format(**report))
-
-
 @click.command()
 @click.option("--before", required=True, metavar="TIME", help="Drop what is older than this: 90d, or 2026-03-31.")
 @with_place
@@ -139,4 +123,4 @@ def rebuild(place: Place) -> None:
         say(f"Rebuilt {requests.count(ledger):,} requests.")
 
 
-COMMANDS = (verify, backup, export, import_, prune, rebuild)
+COMMANDS = (verify, backup, export, prune, rebuild)

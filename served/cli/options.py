@@ -85,11 +85,15 @@ def with_selection(command: Command) -> Command:
     @click.option("--client", help="Only this client.")
     @click.option("--run", help="Only this run.")
     @click.option("--kind", help="Only requests of this kind, or runs that have one.")
+    @click.option("--verdict", help="Only runs that are clean, tainted, not_checked or void.")
+    @click.option("--ending", help="Only runs that ended so, such as timed_out or unparsed_call.")
     @click.option("--since", metavar="TIME", help="From this time on: 2h, 7d, 2026-03-31 or 2026-03-31T14:05.")
     @click.option("--until", metavar="TIME", help="Before this time.")
     @functools.wraps(command)
     def wrapped(tags: tuple[str, ...], **rest: Any) -> Any:
-        fields = {key: rest.pop(key) for key in ("model", "client", "run", "kind", "since", "until")}
+        fields = {
+            key: rest.pop(key) for key in ("model", "client", "run", "kind", "verdict", "ending", "since", "until")
+        }
         if bare := [tag for tag in tags if "=" not in tag]:
             raise click.BadParameter(f"{bare[0]!r} has no value. Write KEY=VALUE.", param_hint="--tag")
         # A comma starts another tag only where a key follows, so a value can be typed as it is shown.

@@ -58,6 +58,8 @@ def runs(found: list[RunView]) -> None:
         (
             "run",
             "verdict",
+            "ending",
+            ">reward",
             "started",
             "client",
             "model",
@@ -75,6 +77,8 @@ def runs(found: list[RunView]) -> None:
                 *(
                     r.id,
                     r.verdict.replace("_", " "),
+                    r.ending,
+                    r.reward if r.reward is None else f"{r.reward:g}",
                     local_time(r.time),
                     r.client,
                     r.model,
@@ -105,6 +109,10 @@ def _summary(run: RunView) -> None:
     fields(
         [
             ("verdict", f"{run.verdict.replace('_', ' ')}: {run.verdict_reason}"),
+            ("task", run.task),
+            ("reward", run.reward is not None and f"{run.reward:g}"),
+            ("ending", run.ending),
+            ("marks", pairs(run.marks)),
             ("requests", f"{run.requests} ({pairs(run.kinds)}; {pairs(run.outcomes)})"),
             ("tokens", _tokens(run)),
             ("not counted", run.uncounted_requests and f"{run.uncounted_requests} requests have no final counts"),
@@ -167,7 +175,7 @@ def shown(view: RequestDetail) -> None:
             ("engine", view.engine_build and f"{view.engine_build} on {condition.device}, {condition.mtp_summary}"),
             ("outcome", f"{view.outcome or 'in flight'} {view.error or ''}"),
             ("tokens", _tokens(view)),
-            ("reply", ", ".join(filter(None, (view.stop_reason, view.reply_id)))),
+            ("reply", ", ".join(filter(None, (view.stop_reason, *view.marks, view.reply_id)))),
             ("cached from", view.cache_source),
             ("cache miss", view.cache_miss and _miss(view.cache_miss)),
             ("time", ", ".join(times)),
@@ -221,13 +229,17 @@ def diff(found: Diff) -> None:
     return None
 
 
-def comparison(found: Comparison) -> None:
+def comparison(found: Comparison, a: str, b: str) -> None:
     def side(values: list[Value]) -> str:
         if len(values) == 1:
             return values[0].value
         return " | ".join(f"{value.value} ({len(value.runs)} from {value.runs[0]})" for value in values)
 
-    differences = found.differences
+    differences, lines = found.differences, found.result_lines(a, b)
+    if found.left_out:
+        lines[-1] += f" To run them again: served report {a} --rerun, and the same for {b}"
+    for index, line in enumerate(lines):
+        say("  " * bool(index) + " ".join(line.split()) + "\n" * (index == len(lines) - 1), bold=not index)
     if differences:
         headings = ("variable", f"A (runs: {found.a_runs})", f"B (runs: {found.b_runs})")
         table(headings, ((d.variable, side(d.a), side(d.b)) for d in differences))

@@ -22,6 +22,7 @@ RULES = (
     "budget",
     "queue",
     "server_error",
+    "endings",
 )
 
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1, description="a whole number above 0, without quotes or a unit")]

@@ -64,6 +64,10 @@ def get(ledger: Ledger, number: int) -> Alarm:
     return found[0]
 
 
+def rule_of(ledger: Ledger, number: int) -> str:
+    return str(ledger.value("SELECT rule FROM alarms WHERE id = ?", number))
+
+
 def firing(ledger: Ledger) -> list[Alarm]:
     return _where(ledger, "state = 'firing'")
 

@@ -10,7 +10,7 @@ from served.ledger.store import Ledger
 
 _TABLES = (
     *("requests", "tags", "runs", "links", "standings", "lines", "findings", "acceptances", "rule_settings"),
-    *("label_values", "samples"),
+    *("summaries", "scores", "voids", "label_values", "samples"),
 )
 _BATCH = 2000  # rows in a transaction, so that the recorder never waits long
 

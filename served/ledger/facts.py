@@ -8,9 +8,9 @@ import msgspec
 from served.errors import DamagedRecordError
 from served.ledger import bodies, replies
 from served.ledger.store import Ledger
-from served.records import Arrival, Condition, Counts, Decision, Ending, Json, Launch, ReplyText
+from served.records import Arrival, Condition, Counts, Decision, Ending, Json, Launch, ReplyText, Score
 
-Fact = TypeVar("Fact", Launch, Arrival, Ending, Decision)
+Fact = TypeVar("Fact", Launch, Arrival, Ending, Score, Decision)
 GENESIS = bytes(32)
 
 
@@ -136,3 +136,8 @@ def set_rules(ledger: Ledger, settings: Json, now: float) -> None:
     last = last_decision(ledger, "rules")[1]
     if settings != (last if last is not None or has_earlier else {}):
         append(ledger, Decision(time=now, action="rules", details=settings))
+
+
+def scores(ledger: Ledger) -> list[Score]:
+    rows = ledger.run("SELECT subject, data FROM facts WHERE type = 'score' ORDER BY subject")
+    return [decode(Score, *row) for row in rows]

@@ -108,5 +108,9 @@ def rule_settings(ledger: Ledger) -> list[tuple[int, AlarmConfig]]:
     return [(through, msgspec.json.decode(data, type=AlarmConfig)) for through, data in rows]
 
 
+def settings_for(history: list[tuple[int, AlarmConfig]], request: int) -> AlarmConfig:
+    return next(config for through, config in reversed(history) if through < request)
+
+
 def add_rule_settings(ledger: Ledger, decision: int, through: int, settings: dict[str, Any]) -> None:
     ledger.run("REPLACE INTO rule_settings VALUES (?, ?, ?)", decision, through, json.dumps(settings))

@@ -32,6 +32,11 @@ _KNOWN = """
 """
 
 
+def is_database(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+
+
 def import_history(ledger: Ledger, path: Path) -> Json:
     """Passes over messages that were imported before, and sessions that served recorded itself."""
     report = {"imported": 0, "already_known": 0, "unreadable": 0}

@@ -20,13 +20,14 @@ _RECORDS = """
 
 
 def _request(row: Any) -> Request:
-    *columns, opens, miss, root = row[:11]
+    *columns, opens, miss, root, marks = row[:12]
     columns += [bool(opens), root, msgspec.json.decode(miss, type=Miss) if miss else None]
+    columns.append(tuple(marks.split()))
     return Request(*columns)
 
 
 def _record(row: Any) -> Record:
-    arrival, data, seq, reasoning_tokens = row[11:]
+    arrival, data, seq, reasoning_tokens = row[12:]
     if arrival is None:
         raise DamagedRecordError(f"arrival {row[0]} is missing from the ledger. Run `served verify`.")
     ending = facts.decode(Ending, row[0], data) if data else None
@@ -36,13 +37,28 @@ def _record(row: Any) -> Record:
 
 
 def add(ledger: Ledger, request: Request, tags: dict[str, str]) -> None:
-    ledger.insert("requests", **msgspec.structs.asdict(request))
+    ledger.insert("requests", **msgspec.structs.asdict(request) | {"marks": ""})
     for key, value in tags.items():
         ledger.insert("tags", key=key, value=value, at=request.time, request=request.id)
 
 
 def set_miss(ledger: Ledger, request: int, miss: Miss) -> None:
     ledger.run("UPDATE requests SET miss = ? WHERE id = ?", msgspec.json.encode(miss).decode(), request)
+
+
+def set_marks(ledger: Ledger, request: int, marks: tuple[str, ...]) -> None:
+    ledger.run("UPDATE requests SET marks = ? WHERE id = ?", " ".join(marks), request)
+
+
+def retag(ledger: Ledger, records: list[Record], old: dict[str, str], new: dict[str, str]) -> None:
+    """Changes the tags by which a run's requests can be selected, besides their own."""
+    for request, arrival, *_ in records:
+        for pair in old.items() - arrival.tags.items():
+            ledger.run(
+                "DELETE FROM tags WHERE (key, value, at, request) = (?, ?, ?, ?)", *pair, request.time, request.id
+            )
+        for pair in new.items() - arrival.tags.items():
+            ledger.run("REPLACE INTO tags VALUES (?, ?, ?, ?)", *pair, request.time, request.id)
 
 
 def exists(ledger: Ledger, request: int | None) -> bool:

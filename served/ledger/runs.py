@@ -12,6 +12,10 @@ def add(ledger: Ledger, run: int, name: str) -> None:
     ledger.insert("runs", id=run, name=name)
 
 
+def remove(ledger: Ledger, run: int) -> None:
+    ledger.run("DELETE FROM runs WHERE id = ?", run)
+
+
 def rename(ledger: Ledger, run: int, name: str) -> None:
     ledger.run("UPDATE runs SET name = ? WHERE id = ?", name, run)
 
@@ -44,10 +48,10 @@ def linked(ledger: Ledger, key: bytes, limit: int) -> list[int]:
 
 
 def heard_from_between(ledger: Ledger, seq: int, through_seq: int) -> list[tuple[int, int]]:
-    """The runs with a request that ended there, each with its last such place in the chain."""
+    """The runs with a request that arrived or ended there, each with its last such place in the chain."""
     sql = (
         "SELECT run, max(seq) FROM facts CROSS JOIN requests ON id = subject "
-        "WHERE seq > ? AND seq <= ? AND +type = 'ending' GROUP BY run"
+        "WHERE seq > ? AND seq <= ? AND +type IN ('arrival', 'ending') GROUP BY run"
     )
     return ledger.run(sql, seq, through_seq).fetchall()
 

@@ -73,12 +73,6 @@ def lacking(text: Sequence[Sentence], other: Iterable[Sentence]) -> list[Sentenc
     return found
 
 
-def _sentences_of(part: Part) -> tuple[Sentence, ...]:
-    """One that was pruned before sentences were kept counts as a single sentence."""
-    whole = (Sentence(int(part.digest[:15] or "0", 16), part.tokens, 1, False, True),)
-    return sentences.unpack(part.sentences, part.tokens) if part.sentences else whole * (part.tokens > 8)
-
-
 def items_of(parts: Iterable[Part]) -> Items:
     grouped: defaultdict[tuple[str, str], list[Part]] = defaultdict(list)
     for part in parts:
@@ -91,7 +85,7 @@ def items_of(parts: Iterable[Part]) -> Items:
             digest(*(part.stable_digest or part.digest for part in same)),
             same[0].server,
             same[0].origin,
-            tuple(itertools.chain.from_iterable(map(_sentences_of, same))),
+            tuple(each for part in same for each in sentences.unpack(part.sentences, part.tokens)),
         )
         for key, same in grouped.items()
     }

@@ -4,11 +4,10 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from served.errors import NotFoundError
-from served.ledger import alarms, requests, runs
+from served.ledger import alarms, requests, trials
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.reports.alarms import AlarmView, alarm_view
-from served.reports.verdicts import verdict_of
 
 _LATEST_RUNS = 64
 
@@ -37,11 +36,13 @@ def check(ledger: Ledger, selection: Selection) -> list[Objection]:
         )
     raised = {} if selection else {alarm.id: (alarm, list[str]()) for alarm in alarms.firing(ledger) if alarm.taints}
     unchecked: list[Objection] = []
-    for run in chosen if selection else [_latest_at_rest(ledger, chosen)]:
-        name, verdict = runs.name_of(ledger, run), verdict_of(ledger, requests.records_of(ledger, run))
+    found = [trials.get(ledger, run) for run in (chosen if selection else [_latest_at_rest(ledger, chosen)])]
+    if selection and all(trial.verdict.word == "void" for trial in found):
+        raise NotFoundError("every selected run is void, so nothing was checked.")
+    for name, _, _, verdict in found:
         for number in verdict.alarms:
             raised.setdefault(number, (alarms.get(ledger, number), []))[1].append(name)
-        if verdict.word != "clean" and not verdict.alarms:  # or its alarm is about to fire
+        if verdict.word not in ("clean", "void") and not verdict.alarms:  # or its alarm is about to fire
             explanation = f"Run {name} is not checked: {verdict.reason}."
             unchecked.append(NotChecked(run=name, reason=verdict.reason, explanation=explanation))
     tainted = (

@@ -7,15 +7,17 @@ from msgspec.structs import replace
 
 from served import variables
 from served.errors import NotFoundError
-from served.ledger import requests, runs
+from served.ledger import requests
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
+from served.ledger.trials import Trial
 from served.records import Json
+from served.reports.batch import left_out
+from served.reports.effect import effect_on_rewards, effect_text, ratio_in, ratio_text
 from served.reports.preambles import tell_preambles_apart
+from served.reports.statistics import Effect, Ratio
 from served.reports.variables import RunVariables, run_variables
-from served.reports.verdicts import verdict_of
 from served.variables import canonical
-from served.verdicts.verdict import Verdict
 
 Side = dict[str, list[Json]]  # by run, the values that one variable took
 
@@ -46,29 +48,67 @@ class Comparison(Struct):
     tainted: list[str]  # runs, which `check` explains
     unseen: list[str]  # variables behind an upstream, of which only the address and the model's name are compared
     comparable: bool
+    effect: Effect | None  # None if no task has a clean, scored run on both sides
+    wall_ratio: Ratio | None
+    output_ratio: Ratio | None
+    only_a: list[str]  # tasks
+    only_b: list[str]
+    left_out: dict[str, int]  # of the effect, by reason
 
     @property
     def is_confounded(self) -> bool:
         return len(self.differences) > 1 or any(difference.within for difference in self.differences)
 
+    def result_lines(self, a: str, b: str) -> list[str]:
+        """Empty where there is nothing to pair."""
+        names = [difference.variable for difference in self.differences]
+        lines = [f"{b} against {a}, {effect_text(self.effect)}"] if self.effect else []
+        if self.left_out and not self.effect:
+            lines.append("No task has a clean, scored run on both sides, so the effect is not known.")
+        if self.effect and self.is_confounded:
+            lines.append(
+                f"It cannot be credited to {' or to '.join(names)}, since the set-ups differ in more than one way."
+            )
+        elif self.effect:
+            values = [side[0].value for difference in self.differences for side in (difference.a, difference.b) if side]
+            lines.append(
+                f"One variable differs: {names[0]}, {' to '.join(values)}."
+                if names
+                else "No variable that served can see differs."
+            )
+        ratios = ((self.wall_ratio, "took {} as long"), (self.output_ratio, "wrote {} as many tokens"))
+        lines += filter(None, [" ".join(ratio_text(ratio, words) for ratio, words in ratios if ratio)])
+        lines += (
+            f"Only {side} has: {', '.join(tasks)}." for side, tasks in ((a, self.only_a), (b, self.only_b)) if tasks
+        )
+        if self.left_out:
+            lines.append(f"Left out: {', '.join(f'{count} {reason}' for reason, count in self.left_out.items())}.")
+        return lines
+
 
 def compare(ledger: Ledger, selections: list[Selection]) -> Comparison:
+    chosen = [selection.trials(ledger) for selection in selections]
+    # A scored comparison is of its usable runs. The rest are named, and may have been run again since.
+    is_scored = all(any(trial.is_usable for trial in side) for side in chosen)
     sides: list[dict[str, RunVariables]] = []
-    verdicts: dict[str, Verdict] = {}
-    for letter, selection in zip("AB", selections, strict=True):
-        if not (chosen := selection.runs(ledger)):
+    for letter, side in zip("AB", chosen, strict=True):
+        kept = [t for t in side if not t.is_unseen and t.verdict.word not in ("void", *["tainted"] * is_scored)]
+        if not kept:
             raise NotFoundError(f"no run matches selection {letter}, so nothing was compared.")
-        records = {runs.name_of(ledger, run): requests.records_of(ledger, run) for run in chosen}
-        sides.append({name: run_variables(ledger, its) for name, its in records.items()})
-        verdicts |= {name: verdict_of(ledger, its) for name, its in records.items()}
-    everything, differences = sides[0] | sides[1], []
+        sides.append({t.name: run_variables(ledger, requests.records_of(ledger, t.summary.run)) for t in kept})
+    by_name = {trial.name: trial for side in chosen for trial in side}
+    _add_recorded_tags(sides, by_name, {key for selection in selections for key in selection.tags})
+    verdicts = {name: trial.verdict for name, trial in by_name.items() if not trial.is_unseen}
+    everything, differences, groups = sides[0] | sides[1], [], []
     for prefix, alike in _like_with_like(sides):
+        groups.append([[by_name[name] for name in side] for side in alike])
         tell_preambles_apart(ledger, [list(side.values()) for side in alike])
         for each in _as_one_model([*_of_main_agents(alike), *_of_project_files(alike), *_of_subagents(alike)], alike):
             a, b = ([Value(prefix + value.value, value.runs) for value in side] for side in (each.a, each.b))
             differences.append(replace(each, a=a, b=b))
     gaps = {name: run.missing for name, run in everything.items()}
     gaps |= {name: gaps[name] or v.reason for name, v in verdicts.items() if v.word == "not_checked"}
+    tasks = [{trial.task for trial in side if trial.task} for side in chosen]
     found = Comparison(
         a_runs=len(sides[0]),
         b_runs=len(sides[1]),
@@ -77,9 +117,26 @@ def compare(ledger: Ledger, selections: list[Selection]) -> Comparison:
         tainted=[name for name, verdict in verdicts.items() if verdict.word == "tainted"],
         unseen=sorted({name for run in everything.values() for name in run.unseen}),
         comparable=False,
+        effect=effect_on_rewards(groups),
+        wall_ratio=ratio_in(groups, "wall_seconds"),
+        output_ratio=ratio_in(groups, "output_tokens"),
+        only_a=sorted(tasks[0] - tasks[1]),
+        only_b=sorted(tasks[1] - tasks[0]),
+        left_out=left_out(by_name.values()) if any(trial.score for trial in by_name.values()) else {},
     )
     found.comparable = not found.is_confounded and not found.not_checked
     return found
+
+
+def _add_recorded_tags(sides: list[dict[str, RunVariables]], by_name: dict[str, Trial], labels: set[str]) -> None:
+    """A tag that was given at import is a variable that served cannot see, unless it is a label of the runs."""
+    for side in sides:
+        for name, run in side.items():
+            trial = by_name[name]
+            if trial.task and run.task:
+                side[name] = run._replace(task=trial.task)
+            for key in trial.tags.keys() - trial.summary.tags.keys() - labels - run.main.keys() - {"batch", "task"}:
+                run.main[f"tag {key}"] = [{f"tag {key}": trial.tags[key]}]
 
 
 def _like_with_like(sides: list[dict[str, RunVariables]]) -> Iterator[tuple[str, list[dict[str, RunVariables]]]]:
@@ -130,11 +187,23 @@ def _of_main_agents(sides: list[dict[str, RunVariables]]) -> list[Difference]:
             or {label: [{name: "unknown"}] for label in side}
             for side in sides
         ]
-        found = _difference(name, taken)
+        is_clients = not any(name in run.of_server for side in sides for run in side.values())
+        found = _difference(name, _without_chance(taken) if is_clients else taken)
         if name == "seed":  # they are meant to vary within a set, and to be the same ones in both
             found = [Difference(name, [], d.a, d.b) for d in found if _distinct(taken[0]) != _distinct(taken[1])]
         differences += found
     return differences
+
+
+def _without_chance(taken: list[Side]) -> list[Side]:
+    """What a client varies during some runs is part of what is measured. It counts if one side always does so."""
+    later = [[set(map(canonical, values[1:])) for values in side.values()] for side in taken]
+    always, ever = ([join(*side) for side in later] for join in (set.intersection, set.union))
+    own = (always[0] - ever[1]) | (always[1] - ever[0])
+    return [
+        {run: [values[0], *(v for v in values[1:] if canonical(v) in own)] for run, values in side.items()}
+        for side in taken
+    ]
 
 
 def _distinct(side: Side) -> set[str]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from served.ledger import facts, findings, fingerprints, requests, runs, standings
 from served.ledger.prune import covers
 from served.ledger.store import Ledger
-from served.records import MAIN_KINDS, Condition, Decision, Json, Record, Source, iso_time
+from served.records import MAIN_KINDS, Condition, Decision, Json, Record, RunEnding, Source, iso_time
 from served.reports.alarms import AlarmView, alarms_of
 from served.reports.later_parts import LaterPart, later_parts
 from served.reports.runs import run_view
@@ -24,6 +24,8 @@ class DecisionView(Struct):
     time: str
     action: str
     alarms: list[int]
+    run: str | None = None  # of a void
+    why: str | None = None
 
 
 class ComparedWith(Struct):
@@ -38,10 +40,13 @@ class Manifest(Struct, kw_only=True):
     tags: dict[str, str]
     verdict: Word
     verdict_reason: str
+    task: str | None
+    reward: float | None
+    ending: RunEnding | None
     alarms: list[AlarmView]
     compared_with: ComparedWith | None
     decisions: list[DecisionView]
-    client: str
+    client: str | None
     client_version: str | None
     model: str | None
     models_asked: list[str | None]
@@ -78,9 +83,12 @@ def manifest(ledger: Ledger, run: int) -> Manifest:
         tags=summary.tags,
         verdict=summary.verdict,
         verdict_reason=summary.verdict_reason,
+        task=summary.task,
+        reward=summary.reward,
+        ending=summary.ending,
         alarms=alarms_of(ledger, run),
         compared_with=_compared_with(ledger, first),
-        decisions=_decisions(ledger, records),
+        decisions=decisions_on(ledger, [run], records),
         client=summary.client,
         client_version=fingerprint.identity.version,
         model=summary.model,
@@ -119,22 +127,26 @@ def _compared_with(ledger: Ledger, first: int) -> ComparedWith | None:
     )
 
 
-def _decisions(ledger: Ledger, records: list[Record]) -> list[DecisionView]:
-    """Those about its alarms, and about the alarms whose acceptance set a reference that it was held to."""
-    held = (
-        standings.of_request(ledger, each.request.id).values()
-        for each in records
-        if each.request.root == each.request.id
-    )
-    moves = {decision for its in held for standing in its for decision in standing.accepted}
+def decisions_on(ledger: Ledger, selected: list[int], records: list[Record]) -> list[DecisionView]:
+    """Those about these runs and their alarms, and the acceptances that set a reference which one was held to."""
+    roots = (each.request.id for each in records if each.request.root == each.request.id)
+    moves = {
+        number for root in roots for each in standings.of_request(ledger, root).values() for number in each.accepted
+    }
     bearing = {alarm for decision in moves for alarm in facts.get(ledger, Decision, decision).details["alarms"]}
-    bearing |= {each.alarm for each in findings.of_run(ledger, records[0].request.run)}
-    return [
-        DecisionView(iso_time(decision.time), decision.action, decision.details.get("alarms", []))
-        for decision in facts.decisions(ledger)
-        if bearing.intersection(decision.details.get("alarms", ()))
-        or (decision.action == "prune" and any(covers(decision, r.request.id, r.arrival.time) for r in records))
-    ]
+    bearing |= {each.alarm for run in selected for each in findings.of_run(ledger, run)}
+    views = []
+    for decision in facts.decisions(ledger):
+        details, when = decision.details, iso_time(decision.time)
+        if details.get("run") in selected:
+            views.append(
+                DecisionView(when, decision.action, [], runs.name_of(ledger, details["run"]), details.get("why"))
+            )
+        elif bearing.intersection(details.get("alarms", ())) or (
+            decision.action == "prune" and any(covers(decision, r.request.id, r.arrival.time) for r in records)
+        ):
+            views.append(DecisionView(when, decision.action, details.get("alarms", [])))
+    return views
 
 
 def _distinct(values: Iterable[T]) -> list[T]:

@@ -1,5 +1,7 @@
 """A configured model and its state."""
 
+import functools
+
 from msgspec import Struct
 
 from served.ledger import facts, requests
@@ -7,6 +9,7 @@ from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.records import Condition
 from served.reports.totals import Totals, totals_of
+from served.runs.summary import sums_of
 
 _RECENT_REQUESTS = 20
 
@@ -30,7 +33,9 @@ class ModelView(Struct, kw_only=True):
 
 def recent_totals(ledger: Ledger, model: str) -> Totals | None:
     records = [requests.record(ledger, number) for number in Selection(model=model).requests(ledger, _RECENT_REQUESTS)]
-    return totals_of(ledger, [[record] for record in records]) if records else None
+    return (
+        totals_of(sums_of([record], functools.partial(facts.launch, ledger)) for record in records) if records else None
+    )
 
 
 def last_condition(ledger: Ledger, model: str) -> Condition | None:

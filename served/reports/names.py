@@ -1,21 +1,33 @@
 """Finds the request or run that a user has named."""
 
 from served.errors import NotFoundError, ServedError
-from served.ledger import replies, requests, runs
+from served.ledger import replies, requests, runs, trials
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 
 
-def run_named(ledger: Ledger, name: str) -> int:
+def trial_named(ledger: Ledger, name: str) -> int:
     """A run by its name, or the run of a request."""
     number, is_run = _resolve(ledger, name, runs_first=True)
     return number if is_run else requests.get(ledger, number).run
 
 
+def run_named(ledger: Ledger, name: str) -> int:
+    """The same, where it must have a request."""
+    return _with_requests(ledger, trial_named(ledger, name))
+
+
+def _with_requests(ledger: Ledger, run: int) -> int:
+    if run < 0:
+        trial = trials.get(ledger, run)
+        raise NotFoundError(f"trial {trial.name} has a score and no request: {trial.summary.gap}.")
+    return run
+
+
 def request_named(ledger: Ledger, name: str) -> tuple[int, bool]:
     """A request by its number or its reply's id, or the first request of a run, and whether a run was named."""
     number, is_run = _resolve(ledger, name, runs_first=False)
-    return requests.first_of(ledger, number).id if is_run else number, is_run
+    return requests.first_of(ledger, _with_requests(ledger, number)).id if is_run else number, is_run
 
 
 def _resolve(ledger: Ledger, name: str, *, runs_first: bool) -> tuple[int, bool]:

@@ -6,7 +6,20 @@ from msgspec.structs import asdict
 from served.ledger import facts, fingerprints, requests, runs
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
-from served.records import Condition, Counts, Ending, Json, Kind, Miss, Outcome, Record, Source, StopReason, iso_time
+from served.records import (
+    Condition,
+    Counts,
+    Ending,
+    Json,
+    Kind,
+    Mark,
+    Miss,
+    Outcome,
+    Record,
+    Source,
+    StopReason,
+    iso_time,
+)
 
 _IN_FLIGHT = Ending(time=0, outcome="ok", counts=Counts())
 
@@ -22,6 +35,7 @@ class RequestView(Struct, kw_only=True):
     kind: Kind
     outcome: Outcome | None
     stop_reason: StopReason | None
+    marks: list[Mark]
     reply_id: str | None
     status: int | None
     error: str | None
@@ -73,6 +87,7 @@ def request_view(ledger: Ledger, record: Record) -> RequestView:
         kind=request.kind,
         outcome=ending.outcome if record.ending else None,
         stop_reason=ending.stop_reason,
+        marks=list(request.marks),
         reply_id=ending.reply_id,
         status=ending.status,
         error=ending.error,

@@ -3,13 +3,12 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from served.ledger import parts, requests, runs
+from served.ledger import parts, requests, trials
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.prompt.parts import preamble_digest, preamble_tokens
-from served.records import MAIN_KINDS, Miss, Record, Source, iso_time, was_processed
+from served.records import MAIN_KINDS, Miss, Record, RunEnding, Source, iso_time, was_processed
 from served.reports.totals import Totals, totals_of
-from served.reports.verdicts import verdict_of
 from served.verdicts.verdict import Word
 
 
@@ -26,12 +25,15 @@ class UnusedTool(Struct):
 class RunView(Totals, kw_only=True):
     id: str
     time: str
-    client: str
+    client: str | None
     model: str | None
     source: Source
     tags: dict[str, str]
     verdict: Word
     verdict_reason: str
+    task: str | None
+    reward: float | None
+    ending: RunEnding | None
     first_request: int | None
     first_request_tokens: int | None
     preamble_tokens: int | None
@@ -42,28 +44,31 @@ class RunView(Totals, kw_only=True):
 
 
 def run_view(ledger: Ledger, run: int, records: list[Record] | None = None) -> RunView:
-    records = records or requests.records_of(ledger, run)
-    first, verdict = requests.first_among(records), verdict_of(ledger, records)
-    first_parts = parts.of(ledger, first.request.id)
-    has_preamble = first.request.opens and bool(first_parts)
-    is_first = has_preamble or first.request.kind == "first"
+    trial, records = trials.get(ledger, run), records or requests.records_of(ledger, run)
+    summary, first = trial.summary, requests.first_among(records) if records else None
+    first_parts = parts.of(ledger, first.request.id) if first else []
+    has_preamble = bool(first and first.request.opens and first_parts)
+    first = first if has_preamble or (first and first.request.kind == "first") else None
     called = {name for record in records if record.ending for _, name in record.ending.calls}
     carriers = sum(
         r.request.kind in MAIN_KINDS and was_processed(r.arrival.api, r.ending.outcome if r.ending else None)
         for r in records
     )
     return RunView(
-        **asdict(totals_of(ledger, [records])),
-        id=runs.name_of(ledger, run),
-        time=iso_time(records[0].arrival.time),
-        client=first.request.client,
-        model=first.arrival.model,
-        source=first.arrival.source,
-        tags=first.arrival.tags,
-        verdict=verdict.word,
-        verdict_reason=verdict.reason,
-        first_request=first.request.id if is_first else None,
-        first_request_tokens=first.ending.counts.prompt_tokens if is_first and first.ending else None,
+        **asdict(totals_of([summary.sums])),
+        id=trial.name,
+        time=iso_time(summary.time),
+        client=summary.client,
+        model=summary.model,
+        source=summary.source,
+        tags=trial.tags,
+        verdict=trial.verdict.word,
+        verdict_reason=trial.verdict.reason,
+        task=trial.task,
+        reward=trial.reward,
+        ending=trial.ending,
+        first_request=first.request.id if first else None,
+        first_request_tokens=first.ending.counts.prompt_tokens if first and first.ending else None,
         preamble_tokens=preamble_tokens(first_parts) if has_preamble else None,
         preamble_digest=preamble_digest(first_parts) if has_preamble else None,
         estimated=any(part.estimated for part in first_parts),

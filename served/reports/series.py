@@ -60,7 +60,7 @@ def all_series(ledger: Ledger) -> list[SeriesView]:
         (alarm.rule, each.series)
         for alarm in alarms.firing(ledger)
         for each in alarms.reach(ledger, alarm.id)
-        if not is_over(ledger, each)
+        if not is_over(ledger, alarm.rule, each)
     ]
     views = []
     for (series, _), last in sorted(latest_standings(ledger).items(), key=lambda each: -each[1].request):

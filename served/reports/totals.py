@@ -1,17 +1,13 @@
 """The figures of a run, or of a group of runs. `runs`, the manifest and `report` all give these."""
 
-import functools
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
-from served.ledger import facts
-from served.ledger.store import Ledger
-from served.records import CUT_OFF, Counts, Record, final_counts, was_processed
-from served.runs.timeline import PHASES, split_wall_time
-from served.verdicts.whole_run import compactions
+from served.records import Counts
+from served.runs.summary import Sums, add_up
+from served.runs.timeline import PHASES
 
 
 class Totals(Struct, kw_only=True):
@@ -31,6 +27,7 @@ class Totals(Struct, kw_only=True):
     decode_tokens_per_second: float | None
     draft_acceptance: float | None
     subagent_multiplier: float | None
+    marks: dict[str, int]
     cut_off: int | None
     compactions: int
     tool_calls: int
@@ -45,48 +42,30 @@ class Totals(Struct, kw_only=True):
     energy_joules: float | None
 
 
-def totals_of(ledger: Ledger, runs: list[list[Record]]) -> Totals:
-    records, launch_of = [record for run in runs for record in run], functools.partial(facts.launch, ledger)
-    endings = [record.ending for record in records if record.ending]
-    worked = [r for r in records if was_processed(r.arrival.api, r.ending.outcome if r.ending else None)]
-    counts = [final_counts(record.arrival.api, record.ending) for record in worked]
-    sums = {key: _total([getattr(each, key) for each in counts]) for key in Counts.__struct_fields__}
-    by_kind: Counter[str] = Counter()
-    for record, each in zip(worked, counts, strict=True):
-        by_kind[record.request.kind] += (each.prompt_tokens or 0) + (each.output_tokens or 0)
-    # The first token comes from the prefill.
-    decoded = [(n - 1, e.decode_seconds) for e in endings if e.decode_seconds and (n := e.counts.output_tokens)]
-    kinds, splits = Counter[str](r.request.kind for r in records), [split_wall_time(run, launch_of) for run in runs]
-    is_timed = any(ending.duration_seconds is not None for ending in endings)
-    seconds: dict[str, Any] = {f"{phase}_seconds": round(sum(s[phase] for s in splits), 3) for phase in PHASES}
+def totals_of(runs: Iterable[Sums]) -> Totals:
+    sums: dict[str, Any] = add_up(figure for each in runs for figure in each.items())
+    kinds, outcomes, marks, by_kind = (
+        {key.partition(" ")[2]: value for key, value in sums.items() if key.startswith(f"{name} ")}
+        for name in ("kinds", "outcomes", "marks", "tokens_by_kind")
+    )
+    seconds: dict[str, Any] = {f"{phase}_seconds": round(sums.get(f"{phase}_seconds", 0), 3) for phase in PHASES}
     seconds["wall_seconds"] = round(sum(seconds.values()), 3)
-    energy = _total([ending.energy_joules for ending in endings])
+    tokens, energy = sum(by_kind.values()), sums.get("energy_joules")
+    optional: dict[str, Any] = {key: sums.get(key) for key in (*Counts.__struct_fields__, "cut_off")}
     return Totals(
-        requests=len(records),
-        kinds=dict(kinds),
-        outcomes=dict(Counter(record.ending.outcome if record.ending else "in flight" for record in records)),
-        **sums,
-        uncounted_requests=sum(each.prompt_tokens is None for each in counts),
-        tokens_by_kind=dict(by_kind) if sums["prompt_tokens"] is not None else None,
-        cache_hit_rate=_ratio(
-            sums["cached_tokens"], sum(c.prompt_tokens or 0 for c in counts if c.cached_tokens is not None), 4
-        ),
-        decode_tokens_per_second=_ratio(sum(n for n, _ in decoded), sum(took for _, took in decoded), 2),
-        draft_acceptance=_ratio(sums["draft_accepted"], sums["draft_tokens"], 4),
-        subagent_multiplier=_ratio(by_kind.total(), by_kind.total() - by_kind["subagent"], 2),
-        cut_off=_total(ending.stop_reason in CUT_OFF for ending in endings if ending.stop_reason),
-        compactions=sum(len(compactions(run)) for run in runs),
-        tool_calls=sum(len(ending.calls) for ending in endings),
-        swaps=sum(ending.swapped_out is not None for ending in endings),
-        **(seconds if is_timed else dict.fromkeys(seconds)),
+        **{key: sums.get(key, 0) for key in ("requests", "uncounted_requests", "compactions", "tool_calls", "swaps")},
+        **optional,
+        **(seconds if "agent_seconds" in sums else dict.fromkeys(seconds)),
+        kinds=kinds,
+        outcomes=outcomes,
+        marks=marks,
+        tokens_by_kind=by_kind if "prompt_tokens" in sums else None,
+        cache_hit_rate=_ratio(sums.get("cached_tokens"), sums.get("cacheable_tokens"), 4),
+        decode_tokens_per_second=_ratio(sums.get("decoded_tokens"), sums.get("decoding_seconds"), 2),
+        draft_acceptance=_ratio(sums.get("draft_accepted"), sums.get("draft_tokens"), 4),
+        subagent_multiplier=_ratio(tokens, tokens - by_kind.get("subagent", 0), 2),
         energy_joules=energy and round(energy, 3),
     )
-
-
-def _total(values: Iterable[Any]) -> Any:
-    """None if none is known."""
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
 
 
 def _ratio(part: float | None, whole: float | None, digits: int) -> float | None:

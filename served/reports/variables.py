@@ -22,6 +22,7 @@ class RunVariables(NamedTuple):
     task: str | None  # what `project files` belong to
     unseen: set[str]  # behind an upstream
     first: Record
+    of_server: set[str]  # the variables that the client has no say in
     from_file: set[str]  # the sampler's keys that the weights' file supplied
     missing: str | None  # why the values are not all there
 
@@ -29,7 +30,7 @@ class RunVariables(NamedTuple):
 def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
     by_id, leaders = {record.request.id: record for record in records}, dict[str | None, tuple[Record, str]]()
     main, subagents, unseen, missing = list[Values](), dict[str, list[Values]](), set[str](), None
-    from_file = set[str]()
+    from_file, of_server = set[str](), set[str]()
     for record in filter(shapes_result, records):
         fingerprint, condition = fingerprints.get(ledger, record.request.id), facts.condition_of(ledger, record.ending)
         leader, kind = leaders.setdefault(fingerprint.identity.agent, (record, fingerprint.tools or ""))
@@ -46,6 +47,7 @@ def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
             server["weights"] = server.get("weights", {}) | {"model": record.arrival.model_asked}
         sources = (condition and condition.sampler_sources) or {}
         from_file |= {key for key, source in sources.items() if source == "gguf" and key not in values["sampler"]}
+        of_server |= server.keys() - {"sampler"}
         unseen.update(variables.unseen(condition) if condition else ())
         values = server | values | {"sampler": server.get("sampler", {}) | values["sampler"]}
         if "seed" in values["sampler"]:
@@ -79,6 +81,7 @@ def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
         task,
         unseen,
         by_id[first.id],
+        of_server,
         from_file,
         missing if main else "none of its requests was answered",
     )

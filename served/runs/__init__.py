@@ -1,1 +1,1 @@
-"""Which run a request is in, its kind, and where a run's time went. No I/O."""
+"""Which run a request is in, its kind and its reply's marks, and how the run went. No I/O."""

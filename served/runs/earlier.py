@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
-from served.records import Arrival, Ending, Request
+from served.records import Arrival, Ending, ReplyText, Request
 from served.runs.fingerprint import Placement, RequestFingerprint
 from served.wire.conversation import Conversation
 
@@ -25,6 +25,7 @@ class Earlier(Protocol):
     def first(self, run: int) -> Known: ...
     def of_run(self, run: int) -> Iterator[Request]: ...
     def conversation(self, request: int) -> Conversation: ...
+    def reply(self, request: int) -> ReplyText | None: ...
 
 
 def links_on_arrival(arrival: Arrival, own: RequestFingerprint, placed: Placement, run: int) -> Iterator[str]:
@@ -43,3 +44,4 @@ def links_on_arrival(arrival: Arrival, own: RequestFingerprint, placed: Placemen
 def links_on_ending(own: RequestFingerprint, ending: Ending) -> Iterator[str]:
     yield from [f"call {ending.calls[-1][0][:200]}"] if ending.calls else ()
     yield from [f"reply {own.reply}"] if own.reply else ()
+    yield from [f"answered {own.identity.name}"] if own.reply and own.last_said and not ending.calls else ()

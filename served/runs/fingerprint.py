@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from served.prompt.client import Identity
 from served.prompt.parts import digest
-from served.records import Json, Kind, ReplyText
+from served.records import Json, Kind, Mark, ReplyText
 from served.wire.conversation import Conversation, Message
 
 _PHRASE_WORDS, _MARKS, _MOST_CALLS = 6, 4, 8
 _ESCAPE, _WORD = re.compile(r"\\+(?:[nrt]|u[0-9a-fA-F]{4})"), re.compile(r"[A-Za-z0-9]+|[^\W_]")
+_ID = re.compile(r"[A-Za-z0-9]{16,64}")
 _KEY = re.compile(r'"\w+":')
 _MOST_CHARACTERS = 400_000  # that are searched for quotations, at each end of a request
 
@@ -44,9 +45,12 @@ class RequestFingerprint(Struct, kw_only=True, frozen=True, omit_defaults=True):
     opening: str | None = None  # a digest of its first words
     tools: str | None = None  # a digest of their names
     has_tools: bool = False
+    size: int = 0  # in characters
+    last_said: tuple[int, str] | None = None  # the length and digest of its last message, while it has no history
     settings: Json | None = None  # None where they are not known
     forbidden: dict[str, str] = {}  # each of `forbid_text` that it holds, and where
     own_skills: tuple[str, ...] = ()  # that the agent has written, or come across, in its project
+    marks: tuple[Mark, ...] = ()  # of its reply
     placement: Placement | None = None
 
     @property
@@ -68,6 +72,11 @@ def mark_of(phrase: str) -> str:
     return xxhash.xxh3_64_hexdigest(phrase.encode())
 
 
+def marks_in(text: str) -> set[str]:
+    """Of all that it could be quoting: its phrases, and the words that could be a call's id."""
+    return set(map(mark_of, (*phrases(text), *_ID.findall(text[-2 * _MOST_CHARACTERS :]))))
+
+
 def _reply_digest(text: str, asked: Message | None) -> str:
     """A short reply is known only together with the start of what it answered."""
     said, question = words(text[:2000]), asked.blocks[-1].text.strip() if asked and asked.blocks else ""
@@ -87,6 +96,7 @@ def fingerprint_of(identity: Identity, conversation: Conversation, settings: Jso
             last_call = next((b.call_id for b in reversed(message.blocks) if b.kind == "call" and b.call_id), None)
             last_exchange = message.text, asked
         asked, previous = message if message.role == "user" else asked, message.role
+    last = conversation.messages[-1].text.rstrip()
     return RequestFingerprint(
         identity=identity,
         thread=thread.hexdigest()[:24],
@@ -97,6 +107,8 @@ def fingerprint_of(identity: Identity, conversation: Conversation, settings: Jso
         opening=digest(*words(conversation.head_text[:200])[:_PHRASE_WORDS])[:12],
         tools=digest(*sorted(tool.name for tool in conversation.tools))[:12],
         has_tools=bool(conversation.tools),
+        size=sum(len(block.text) for message in conversation.messages for block in message.blocks),
+        last_said=None if conversation.has_history else (len(last), digest(last)[:16]),
         settings=settings,
     )
 
@@ -120,8 +132,13 @@ def with_reply(fingerprint: RequestFingerprint, conversation: Conversation, said
     asked = next((message for message in reversed(conversation.messages) if message.role == "user"), None)
     # Of a call, its longest value counts, as that is a sub-agent's task.
     values = (max(_KEY.split(call.arguments), key=len) for call in said.tool_calls[:_MOST_CALLS])
+    ids = _ID.findall(said.tool_calls[-1].id)[-1:] if said.tool_calls else ()
     return replace(
         fingerprint,
         reply=_reply_digest(said.text, asked) if said.text.strip() else None,
-        passages=(text if len(text := marks(said.text)) > 1 else (), *map(marks, values)),
+        passages=(
+            text if len(text := marks(said.text)) > 1 else (),
+            *map(marks, values),
+            *((mark_of(each),) for each in ids),
+        ),
     )

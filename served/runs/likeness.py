@@ -2,6 +2,7 @@
 
 import itertools
 
+from served.records import ReplyText
 from served.runs.fingerprint import phrases, words
 from served.wire.conversation import Conversation
 
@@ -39,3 +40,16 @@ def is_apart(own: Conversation, main: Conversation) -> bool:
 
 def lacks_tools(own: Conversation, main: Conversation) -> bool:
     return bool({tool.name for tool in main.tools} - {tool.name for tool in own.tools})
+
+
+def share_quoted(own: Conversation, main: Conversation, reply: ReplyText | None) -> float:
+    """Of what the user says in it and did not say to the main agent, the share that is from this reply."""
+    said, given = (set(phrases("\n".join(_texts(each, "user")), 3)) for each in (own, main))
+    quoted = phrases(" ".join((reply.text, *(call.arguments for call in reply.tool_calls))), 3) if reply else ()
+    return len((said - given).intersection(quoted)) / max(1, len(said - given))
+
+
+def has_its_task(own: Conversation, main: Conversation) -> bool:
+    said = set(phrases("\n".join(message.text for message in own.messages), 3))
+    task = set(phrases("\n".join(_texts(main, "user")), 3))
+    return len(task & said) >= 0.98 * len(task)

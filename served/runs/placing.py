@@ -9,10 +9,11 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from served.prompt.parts import digest
 from served.records import MAIN_KINDS, Arrival, Kind
 from served.runs.earlier import Earlier, Known
-from served.runs.fingerprint import Placement, RequestFingerprint, mark_of, phrases
-from served.runs.likeness import is_apart, lacks_tools, system_in_common, task_in_common
+from served.runs.fingerprint import Placement, RequestFingerprint, marks_in
+from served.runs.likeness import has_its_task, is_apart, lacks_tools, share_quoted, system_in_common, task_in_common
 from served.wire.conversation import Conversation
 
 ACTIVE_SECONDS = 3600  # after this much silence a run is over, unless a request goes on with its history
@@ -89,20 +90,51 @@ class Placer:
         return max(found.values(), key=rank, default=None)
 
     @cached_property
+    def _marks(self) -> set[str]:
+        return marks_in("\n".join(block.text for message in self._said.messages for block in message.blocks))
+
+    def _quotes(self, known: Known) -> list[bool]:
+        """For the text of its reply, and then for each call."""
+        return [len(self._marks.intersection(p)) >= min(2, len(p) or 1) for p in known.fingerprint.passages] or [False]
+
+    @cached_property
     def _quoted(self) -> list[tuple[Known, bool]]:
-        """The replies of one active run that it quotes, the newest first, each with whether it quotes a call."""
-        text = "\n".join(block.text for message in self._said.messages for block in message.blocks)
-        marks, found = set(map(mark_of, phrases(text))), []
-        for known in filter(self._may_join, self._earlier.having_any(marks)):
-            is_quoted = [len(marks.intersection(p)) >= min(2, len(p) or 1) for p in known.fingerprint.passages]
-            found += [(known, not is_quoted[0])] if any(is_quoted) else []
-        counts = Counter(known.request.run for known, _ in found)
+        """The replies that it quotes of the active run that it quotes most, each with whether it quotes only calls."""
+        found, counts = [], Counter[int]()
+        for known in filter(self._may_join, self._earlier.having_any(self._marks)):
+            if any(quotes := self._quotes(known)):
+                found.append((known, not quotes[0]))
+                counts[known.request.run] += sum(quotes)
         run = next((run for run, _ in counts.most_common() if self._is_active(run)), None)
         return [each for each in found if each[0].request.run == run]
 
     def _caller(self) -> Known | None:
         """The request whose reply gave it its task, and still waits for the result."""
-        return next((known for known, is_call in self._quoted if is_call and not known.has_child), None)
+        for known in (known for known, is_call in self._quoted if is_call and not known.has_child):
+            main = self._text(self._first_of(known))
+            if (
+                self._is_other_agent(main)
+                or share_quoted(self._said, main, self._earlier.reply(known.request.id)) > 0.5
+            ):
+                return known
+        return None
+
+    def _is_other_agent(self, main: Conversation) -> bool:
+        has_other_prompt = main.head_text != self._said.head_text and system_in_common(self._said, main) < 0.5
+        return lacks_tools(self._said, main) or (has_other_prompt and self._said.messages[0].role == "system")
+
+    def _grown_from(self) -> Known | None:
+        """For a client that keeps its history in one message: the request whose reply has been added to that."""
+        text = self._said.messages[-1].text if self._identity.learns and self._said.messages else ""
+        for known in self._earlier.linked(f"answered {self._identity.name}", 8) if self._own.last_said and text else ():
+            length, start = known.fingerprint.last_said or (0, "")
+            if self._may_join(known) and not known.has_child and known.fingerprint.opening == self._own.opening:
+                is_extended = digest(text[:length])[:16] == start
+                if (is_extended or self._named) and (reply := self._earlier.reply(known.request.id)):
+                    before = "".join(message.text for message in self._text(known).messages[-1:])
+                    if text.count(said := reply.text.strip()) > before.count(said):
+                        return known
+        return None
 
     @cached_property
     def _active_firsts(self) -> list[Known]:
@@ -153,13 +185,18 @@ class Placer:
     def _unlabelled(self) -> Placement:
         if parent := self._parent:
             return self._continuing(parent)
-        run = self._named
-        if self._identity.learns or not self._session:
-            run = run or (self._quoted[0][0].request.run if self._quoted else None)
-            if run and self._quoted and (placed := self._quoting(self._earlier.first(run))):
-                return placed
+        if parent := self._grown_from():
+            is_summary = self._own.size < parent.fingerprint.size / 2
+            return (
+                self._handed_over(parent)
+                if is_summary
+                else self._going_on(parent, "turn" if parent.request.kind in MAIN_KINDS else parent.request.kind)
+            )
+        if (self._identity.learns or not self._session) and self._quoted and (placed := self._quoting()):
+            return placed
         previous, own = self._previous() if self._identity.continues else None, self._own
-        has_examples = self._identity.learns and self._said.has_history and not own.last_call
+        is_asking = bool(self._said.messages) and self._said.messages[-1].role == "user"
+        has_examples = self._identity.learns and self._said.has_history and (is_asking or not own.last_call)
         if previous and self._first_of(previous).fingerprint.identity.name == self._identity.name:
             is_same_start = has_examples and own.ancestors == self._first_of(previous).fingerprint.ancestors
             return self._starting() if is_same_start else self._continuing(previous)
@@ -186,38 +223,47 @@ class Placer:
                 return Placement(request.run, "subagent", f"has the history of request {request.id}")
         latest = self._earlier.get(next(self._earlier.of_run(request.run)).id)
         is_rewritten = own.ancestors[:1] != (parent.fingerprint.thread,)
-        if is_rewritten and (latest != parent or request.kind == "side") and (latest, False) in self._quoted:
+        if is_rewritten and (latest != parent or request.kind == "side") and self._quotes(latest)[0]:
             return self._handed_over(latest)
         return self._going_on(parent, "turn")
 
     def _handed_over(self, summary: Known) -> Placement:
-        """Its history has been replaced by this request's reply."""
-        request = summary.request
+        """It goes on from this request's reply, which has replaced its history unless that is all still there."""
+        request, root = summary.request, self._main_root(summary.request.run)
+        if request.kind in MAIN_KINDS and (self._own.size >= summary.fingerprint.size or request.kind == "first"):
+            return self._going_on(summary, "turn")
         system = "\n".join(message.text for message in self._said.messages if message.role == "system")
-        is_in_system = not set(summary.fingerprint.passages[0]).isdisjoint(map(mark_of, phrases(system)))
+        is_in_system = request.kind not in MAIN_KINDS and marks_in(system).intersection(summary.fingerprint.passages[0])
+        relabels: tuple[int, Kind, bool] = request.id, "compaction", request.opens
         return Placement(
-            request.run,
-            "turn",
-            f"quotes reply {request.id}",
-            root=None if is_in_system else self._main_root(request.run),
-            relabels=None if request.kind == "first" else (request.id, "compaction", request.opens),
+            request.run, "turn", f"quotes reply {request.id}", None, None if is_in_system else root, relabels=relabels
         )
 
-    def _quoting(self, first: Known) -> Placement | None:
-        newest = self._quoted[0][0].request
-        if self._identity.learns and is_apart(self._said, self._text(first)):
+    def _quoting(self) -> Placement | None:
+        newest, learns = self._quoted[0][0].request, self._identity.learns
+        first = self._earlier.first(newest.run)
+        main, is_own_client = self._text(first), first.fingerprint.identity.name == self._identity.name
+        if first.request.kind == "side" or not is_own_client or (learns and self._is_lone_without_tools(first)):
+            return self._starting(first)  # it answers another program, such as a simulated user
+        if learns and is_apart(self._said, main):
             is_summary = len(self._quoted) >= _SUMMARISED_REPLIES or newest.kind == "compaction"
             return Placement(newest.run, "compaction" if is_summary else "side", f"quotes reply {newest.id}")
-        if self._identity.learns and (caller := self._caller()):
+        if learns and (caller := self._caller()):
             return Placement(newest.run, "subagent", f"a call in reply {caller.request.id} gave it its task")
         summary = next((known for known, is_call in self._quoted if not is_call and not known.has_child), None)
-        is_new_session = self._session and not self._named
-        return self._handed_over(summary) if summary and not is_new_session else None
+        if not summary or (self._session and not self._named):
+            return None
+        if learns and self._is_other_agent(main):
+            return Placement(newest.run, "subagent", f"quotes reply {summary.request.id}")
+        # A new trial may quote the last one too, from a memory. It has a task of its own.
+        is_sum = summary.request.kind not in MAIN_KINDS or has_its_task(self._said, main)
+        is_sum = is_sum or share_quoted(self._said, main, self._earlier.reply(summary.request.id)) > 0.5
+        return self._handed_over(summary) if is_sum or self._identity.continues else None
 
-    def _starting(self) -> Placement:
-        """It starts a conversation and quotes no reply, so it is held to a reference whatever it is called."""
+    def _starting(self, first: Known | None = None) -> Placement:
+        """It starts a conversation, so it is held to a reference whatever it is called."""
         identity, own, earlier = self._identity, self._own, self._earlier
-        first = earlier.first(self._named) if self._named else self._with_its_task()
+        first = first or (earlier.first(self._named) if self._named else self._with_its_task())
         is_usual_side = (
             identity.learns and not own.has_tools and earlier.linked(f"side {identity.name} {own.opening}", 1)
         )
@@ -230,8 +276,8 @@ class Placer:
         run, number, theirs = first.request.run, first.request.id, first.fingerprint
         if theirs.identity.name != identity.name:  # another program, such as the harness's test of the URL
             if first.has_child or self._rank(own, self._said) <= self._rank(theirs, self._text(first)):
-                return Placement(run, "side", "", opens=True)
-            return Placement(run, "first", "", opens=True, relabels=(number, "side", True))
+                return Placement(run, "side", "quotes its reply", opens=True)
+            return Placement(run, "first", "quotes its reply", opens=True, relabels=(number, "side", True))
         if identity.learns and is_apart(self._said, self._text(first)):
             return Placement(run, "side", "has its task")
         if identity.learns and self._is_lone_without_tools(first):
@@ -242,7 +288,8 @@ class Placer:
         if identity.learns and lacks_tools(self._said, self._text(first)):
             return Placement(run, "subagent", "")
         previous = self._previous()
-        if previous and previous.ending and previous.ending.outcome != "ok":
+        has_failed = previous and previous.request.opens and previous.ending and previous.ending.outcome != "ok"
+        if previous and has_failed and task_in_common(self._said, self._text(previous)) > 0.9:
             evidence = f"a rewrite of request {previous.request.id}, which did not end well"
             return Placement(run, "retry", evidence, previous.request.id, opens=True)
         return Placement(run, "unknown", "", opens=True)

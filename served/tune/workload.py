@@ -1,16 +1,18 @@
 """What `served tune` replays: turns from all through a model's recorded runs, and what their batch adds up to."""
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
 
 import msgspec
 
-from served.ledger import bodies, requests
+from served.ledger import bodies, facts, requests
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.records import Json
 from served.reports.totals import totals_of
+from served.runs.summary import sums_of
 from served.warm.prompt_key import prompt_key_of
 from served.wire import APIS, body
 
@@ -62,7 +64,7 @@ def recorded_workload(ledger: Ledger, model: str, context: int) -> Workload | No
             turns.append(Turn(msgspec.json.decode(key.as_request()), output_tokens))
     if len(turns) < 3:
         return None
-    totals = totals_of(ledger, runs)
+    totals = totals_of(sums_of(records, functools.partial(facts.launch, ledger)) for records in runs)
     spans = [(run[0].arrival.time, max((r.ending or r.arrival).time for r in run)) for run in runs]
     return Workload(
         f"{len(turns)} turns of {len(runs)} recorded runs",

@@ -120,4 +120,4 @@ def jump(seen: Seen, root: Seen, config: AlarmConfig) -> Iterator[Finding]:
                 *sorted(change.key for change in changes if change.added or change.removed),
             ),
         )
-        yield Finding("jump", causes, text, changes=tuple(changes), tokens=tokens, reference=root.id)
+        yield Finding("jump", causes, text, changes=tuple(changes), size=tokens, tokens=tokens, reference=root.id)

@@ -16,6 +16,7 @@ from served.verdicts.tasks import STAYING_TASKS, Tasks, sentences_of
 from served.verdicts.wording import change_lines, jump_text
 
 _UNDECIDED = "served cannot tell this client's task from its scaffold yet, which takes three different tasks"
+_VARYING_TOKENS = 24
 _OTHER_PROGRAM = "If this is another program, give each its own `client` tag."
 
 
@@ -72,7 +73,8 @@ def _with_places(findings: list[Finding], seen: Seen, state: Standing, task: int
             is_held_text = change.kind in NAMELESS and not is_said(change)
             near = {(change.line + shift) // 20 for shift in (0, 10)} if is_held_text else {0}
             others += (
-                cause(*seen.series, change.kind, "" if change.is_named else change.key, at) for at in sorted(near)
+                cause(*seen.series, change.kind, change.key if change.kind in NAMELESS else "", at)
+                for at in sorted(near)
             )
         if was != seen.identity.version and finding.reference and not (change and change.is_named):
             others.append(cause(*seen.series[:2], seen.identity.version))
@@ -195,13 +197,13 @@ def _helpers_prompt(seen: Seen) -> Items:
     }
 
 
-def is_same_helper(seen: Seen, reference: Seen, config: AlarmConfig) -> bool:
+def is_same_helper(seen: Seen, reference: Seen) -> bool:
     """A client has several kinds of side request and sub-agent. Adding text to one never makes it another."""
     old, new = (
         sentences_of({k: i for k, i in _helpers_prompt(each).items() if i.kind in NAMELESS})
         for each in (reference, seen)
     )
-    return size(lacking(old, new)) < min(leaks.nameless_limit(seen, config), size(old) / 2) if old else not new
+    return size(lacking(old, new)) < min(_VARYING_TOKENS, size(old) / 2) if old else not new
 
 
 def compare_helper(seen: Seen, state: Standing, past: Past, config: AlarmConfig) -> Held:

@@ -33,7 +33,8 @@ class Tasks:
     def learn(self, *more: int) -> None:
         samples = [self._past.seen(each).prompt for each in (*(self.state.samples or ()), *more)]
         places = self.state.places | learned(self.reference.prompt, samples)
-        self.state = replace(self.state, places=places, samples=None, waiting=())
+        is_found = not self.learns or any(places.values())  # or the three were too alike, and it goes on with the last
+        self.state = replace(self.state, places=places, samples=None if is_found else more, waiting=())
 
     def places_for(self, seen: Seen, *, generously: bool = True) -> Places:
         if self.state.samples is None:
@@ -72,10 +73,29 @@ class Tasks:
                 is_same = tag == earlier.arrival.tags["task"]
             else:
                 task = self._task_text(earlier, places if other is first else self.places_for(earlier))
-                is_same = not lacking(task, text) if task else not self._task_text(seen, places)
+                if not task and not self._task_text(seen, places):  # it may be anywhere
+                    task = [
+                        s
+                        for i in earlier.prompt.values()
+                        if i.kind in NAMELESS
+                        for s in i.sentences
+                        if s.is_phrase and not s.is_listed
+                    ]
+                is_same = (
+                    bool(task or not self._task_text(seen, places))
+                    and not lacking(task, text)
+                    and not self._is_variant(earlier)
+                )
             if is_same and other.request != seen.id:
                 return other
         return None
+
+    def _is_variant(self, earlier: Seen) -> bool:
+        """Where the task's place is known, one that differs only in a number or a path is another task."""
+        old, new = (each.prompt.get(("task", "task")) for each in (earlier, self._seen))
+        return bool(
+            not self.learns and old and new and old.digest != new.digest and not lacking(new.sentences, old.sentences)
+        )
 
     def mark(self) -> int | None:
         """The sentence by which later runs of its task find this one."""

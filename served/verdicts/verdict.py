@@ -9,7 +9,7 @@ from served.config.schema import AlarmConfig
 from served.records import MAIN_KINDS, Record
 from served.verdicts.findings import Finding
 
-Word = Literal["clean", "tainted", "not_checked"]
+Word = Literal["clean", "tainted", "not_checked", "void"]
 _SOURCES = {"import": "imported", "capture": "captured with no model", "probe": "a probe"}
 
 
@@ -50,8 +50,12 @@ def gap_in(records: list[Record], analysed_seq: int) -> str | None:
     return None
 
 
-def verdict_of(findings: list[tuple[Finding, int | None]], rules: Mapping[int, str], gap: str | None) -> Verdict:
+def verdict_of(
+    findings: list[tuple[Finding, int | None]], rules: Mapping[int, str], gap: str | None, void: str | None
+) -> Verdict:
     """Each finding comes with its alarm, and `rules` has each alarm's rule."""
+    if void:
+        return Verdict("void", void, [])
     if tainting := [(f, alarm) for f, alarm in findings if f.effect == "taint" and not f.accepted]:
         alarms = sorted({alarm for _, alarm in tainting if alarm})
         listed = ", ".join(f"{alarm} ({rules[alarm]})" for alarm in alarms)

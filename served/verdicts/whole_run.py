@@ -1,22 +1,31 @@
 """The rules about a run as a whole. They are asked again whenever it goes on, so a retry can take a finding back."""
 
-import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from served.config.schema import AlarmConfig
-from served.records import MAIN_KINDS, Launch, Record, final_counts
+from served.records import MAIN_KINDS, Launch, Record, RunEnding, final_counts
+from served.runs.summary import compactions
 from served.runs.timeline import split_wall_time
 from served.verdicts.findings import Finding, Series, cause
 
 LOOP_COMPACTIONS, LOOP_REQUESTS = 3, 12
 QUEUE_SECONDS, QUEUE_SHARE = 60, 0.25
+RECENT_RUNS = 20
 _BYTES_PER_TOKEN = 4
 LaunchOf = Callable[[int], Launch]
 
 
-def findings_of(records: list[Record], series: Series, launch_of: LaunchOf, config: AlarmConfig) -> Iterator[Finding]:
+def findings_of(
+    records: list[Record], series: Series, endings: list[RunEnding | None], launch_of: LaunchOf, config: AlarmConfig
+) -> Iterator[Finding]:
+    """`endings` are of this run, and then of the series' runs before it."""
     yield from _server_error(records)
-    yield from _queue(records, launch_of)
+    yield from _queue(records, launch_of, is_cut=endings[0] in ("cut_short", "timed_out"))
+    if endings[0] not in (None, "finished") and (bad := bad_endings(endings)):
+        text = f"{bad.total()} of the last {len(endings)} runs ended badly"
+        how = (", ".join(f"{count} {ending}" for ending, count in bad.most_common()),)
+        yield Finding("endings", (cause(*series, "endings"),), text, how, "notice")
     yield from _other_model(records, series, launch_of)
     if (limit := config.max_run_tokens) and (tokens := sum(map(_spent_tokens, records))) > limit:
         text = f"a run has used {tokens:,} tokens, and max_run_tokens is {limit:,}"
@@ -31,12 +40,24 @@ def findings_of(records: list[Record], series: Series, launch_of: LaunchOf, conf
             )
 
 
+def bad_endings(endings: list[RunEnding | None]) -> Counter[RunEnding]:
+    """If they are over a tenth. One alone says too little."""
+    bad = Counter[RunEnding](ending for ending in endings if ending and ending != "finished")
+    return bad if bad.total() > max(1, len(endings) / 10) else Counter()
+
+
 def unanswered(records: list[Record]) -> list[Record]:
     """The requests that served, its engine or an upstream failed, and of which no retry was answered."""
-    answered = set[int | None]()
+    answered, gone_on_from = set[int | None](), set[int | None]()
     for request, _, ending, _ in reversed(records):
-        if request.id in answered or (ending and ending.outcome == "ok"):
+        # A retry may differ a little, and then it goes on from the same request as the one that failed.
+        if (
+            request.id in answered
+            or (request.parent and request.parent in gone_on_from)
+            or (ending and ending.outcome == "ok")
+        ):
             answered |= {request.id, request.parent}
+            gone_on_from.add(request.parent)
     return [
         record
         for record in records
@@ -55,13 +76,7 @@ def _server_error(records: list[Record]) -> Iterator[Finding]:
         yield Finding("server_error", causes, text, (why,), request=failed[-1].request.id)
 
 
-def is_cut_short(records: list[Record]) -> bool:
-    """The client left while it waited for its last reply."""
-    last = next((each for each in reversed(records) if each.request.kind != "side"), records[-1])
-    return bool(last.ending and last.ending.outcome == "cancelled")
-
-
-def _queue(records: list[Record], launch_of: LaunchOf) -> Iterator[Finding]:
+def _queue(records: list[Record], launch_of: LaunchOf, *, is_cut: bool) -> Iterator[Finding]:
     endings = [record.ending for record in records if record.ending]
     if sum(ending.queue_seconds or 0 for ending in endings) <= QUEUE_SECONDS:
         return
@@ -76,7 +91,6 @@ def _queue(records: list[Record], launch_of: LaunchOf) -> Iterator[Finding]:
         what, advice = "its model to be made ready", "Send a request before the batch starts."
         if launch.reason == "crash":
             what, advice = "an engine that had crashed", "The daemon's log says how the engine ended."
-    is_cut = is_cut_short(records)
     text = f"a run spent {waited:,.0f} of its {wall:,.0f} s waiting for {what}" + ", and was then cut short" * is_cut
     yield Finding("queue", (cause("queue", what, is_cut),), text, (advice,), "taint" if is_cut else "notice")
 
@@ -106,12 +120,6 @@ def _spent_tokens(record: Record) -> int:
     counts, size = final_counts(record.arrival.api, record.ending), (record.ending and record.ending.reply_bytes) or 0
     output = size // _BYTES_PER_TOKEN if counts.output_tokens is None else counts.output_tokens
     return (counts.prompt_tokens or 0) - (counts.cached_tokens or 0) + output
-
-
-def compactions(records: list[Record]) -> list[int]:
-    """Where each starts among the run's own requests. One compaction can take several requests in a row."""
-    kinds = [record.request.kind for record in records if record.request.kind != "side"]
-    return [n for n, pair in enumerate(itertools.pairwise([None, *kinds])) if pair[1] == "compaction" != pair[0]]
 
 
 def _compaction_loop(records: list[Record], series: Series) -> Iterator[Finding]:

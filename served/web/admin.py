@@ -45,6 +45,13 @@ class Admin:
         await (self.check if judged else self.catch_up)()
         return await asyncio.to_thread(run)
 
+    async def write(self, change: Callable[[Ledger], None]) -> None:
+        def run() -> None:
+            with Ledger(self.state_dir) as ledger:
+                change(ledger)
+
+        await asyncio.to_thread(run)
+
 
 def status_of(error: ServedError) -> int:
     statuses = {NotFoundError: 404, LedgerError: 503, DamagedRecordError: 500}

@@ -11,16 +11,19 @@ from starlette.routing import Route
 
 from served.errors import ServedError
 from served.ledger.selection import Selection
+from served.records import Score
 from served.reports import alarms, detail
 from served.reports.atif import trajectory
 from served.reports.batch import DEFAULT_KEYS, report
+from served.reports.batch_manifest import manifest_of
 from served.reports.check import check
 from served.reports.compare import compare
-from served.reports.manifest import manifest
-from served.reports.names import run_named
+from served.reports.names import run_named, trial_named
 from served.reports.requests import selected_requests
-from served.reports.runs import selected_runs
+from served.reports.runs import run_view, selected_runs
 from served.reports.transcript import transcript
+from served.scores.recording import score_run
+from served.scores.table import read_reward
 from served.web.admin import Admin, limit_of, selection_of, status_of
 
 
@@ -60,9 +63,7 @@ def api_routes(admin: Admin) -> list[Route]:
         return await admin.read(lambda ledger: detail.show(ledger, name), judged=not name.startswith("request:"))
 
     async def run_manifest(request: Request) -> Any:
-        return await admin.read(
-            lambda ledger: manifest(ledger, run_named(ledger, request.path_params["name"])), judged=True
-        )
+        return await admin.read(lambda ledger: manifest_of(ledger, request.path_params["name"]), judged=True)
 
     async def listed_alarms(request: Request) -> Any:
         return await admin.read(lambda ledger: alarms.listed_alarms(ledger, limit_of(request)))
@@ -89,7 +90,18 @@ def api_routes(admin: Admin) -> list[Route]:
         selection, by = selection_of(request), request.query_params.get("by", DEFAULT_KEYS)
         return await admin.read(lambda ledger: report(ledger, selection, by), judged=True)
 
+    async def scored(request: Request) -> Any:
+        query = request.query_params
+        if (timed_out := query.get("timed_out", "false").lower()) not in ("true", "false", "1", "0"):
+            raise ServedError("timed_out must be true or false.")
+        reward = read_reward(query.get("reward", ""))
+        score = Score(time=time.time(), reward=reward, task=query.get("task"), timed_out=timed_out in ("true", "1"))
+        run = await admin.read(lambda ledger: trial_named(ledger, request.path_params["name"]))
+        await admin.write(lambda ledger: score_run(ledger, run, score))
+        return await admin.read(lambda ledger: run_view(ledger, run), judged=True)
+
     return [
+        route("/api/score/{name:path}", scored, "reward", "task", "timed_out", method="POST"),
         route("/api/report", reported, "select", "by"),
         route("/api/reply/{name:path}", reply),
         route("/api/transcript/{name:path}", run_transcript, "format"),

@@ -26,7 +26,7 @@ from served.web import chart, filters
 from served.web.admin import limit_of
 
 _PAGE_ROWS, _PAGE_TURNS, _CHART_RUNS = 50, 25, 300
-_COUNTED_REQUESTS, _REPORTED_REQUESTS = 100_000, 10_000
+_COUNTED_REQUESTS = 100_000
 
 
 def home(ledger: Ledger, request: Request) -> Json:
@@ -66,15 +66,10 @@ def runs(ledger: Ledger, request: Request) -> Json:
 
 
 def batch(ledger: Ledger, request: Request) -> Json:
-    def small(selection: Selection) -> Selection:
-        if selection.count(ledger, _REPORTED_REQUESTS + 1).requests > _REPORTED_REQUESTS:
-            raise ServedError(f"That is over {_REPORTED_REQUESTS:,} requests. Choose a batch, or use `served report`.")
-        return selection
-
     def gather(selection: Selection) -> Json:
-        found: Json = {"groups": report(ledger, small(selection), request.query_params.get("by") or DEFAULT_KEYS)}
+        found: Json = {"groups": report(ledger, selection, request.query_params.get("by") or DEFAULT_KEYS)}
         if against := filters.typed(request.query_params.get("against", "")):
-            found["comparison"] = compare(ledger, [selection, small(filters.selected(against))])
+            found["comparison"] = compare(ledger, [filters.selected(against), selection])
         return found
 
     return _with_form(ledger, request, gather)

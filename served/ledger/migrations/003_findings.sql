@@ -1,4 +1,11 @@
 ALTER TABLE requests ADD COLUMN root INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE requests ADD COLUMN marks TEXT NOT NULL DEFAULT '';
+
+-- Derived. A scored trial that has no request is a run too, whose id is the negative of its first score's.
+CREATE TABLE summaries (run INTEGER PRIMARY KEY, series TEXT NOT NULL, ending TEXT, data TEXT NOT NULL);
+CREATE INDEX summaries_by_series ON summaries (series, run);
+CREATE TABLE scores (run INTEGER PRIMARY KEY, trial TEXT UNIQUE, data TEXT NOT NULL);
+CREATE TABLE voids (run INTEGER PRIMARY KEY, why TEXT NOT NULL);
 
 -- Derived from the facts, the decisions among them. `line` is a series and what of it is held to a reference.
 CREATE TABLE standings (

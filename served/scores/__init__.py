@@ -1,0 +1,1 @@
+"""Gives runs their scores: one at a time, or from a Harbor job or a CSV."""
