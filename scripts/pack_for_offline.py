@@ -12,15 +12,13 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from served.engine import starter, toolkit
-from tests.support.agents import engine_source
+from tests.support.templates import engine_source
 
 kit, python = Path(sys.argv[1]), sys.argv[2]
 kit.mkdir(parents=True, exist_ok=True)
 names = [re.match(r"[\w-]+", requirement)[0] for requirement in metadata.requires("served")]
 left_out = ("llama-cpp-python", "scipy")  # one is compiled there, and only pass rates need the other
-pinned = [
-    f"{name}=={metadata.version(name)}" for name in (*names, "pytest", "hypothesis") if name not in left_out
-]
+pinned = [f"{name}=={metadata.version(name)}" for name in (*names, "pytest", "hypothesis") if name not in left_out]
 for_building = ["diskcache", "scikit-build-core", "ninja", "hatchling", "editables"]
 pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", kit / "wheels"]
 subprocess.run([*pip, "--python-version", python, *pinned, *for_building], check=True)

@@ -63,7 +63,7 @@ def test_every_config_key_is_there_with_its_default(heading, kind):
 
 def test_every_sampler_key_rule_and_route_is_there():
     assert [key for key in sampler.KEYS if f"`{key}`" not in page("configuration")] == []
-    assert set(rows(section(page("alarms"), "The rules"))) == {*schema.RULES, "tainted", "not_checked", "clean"}
+    assert set(rows(section(page("alarms"), "The rules"))) == {*schema.RULES, "tainted", "not_checked", "void", "clean"}
     assert set(re.findall(r"(?:GET|POST) (/api/\w+)", page("harness"))) == {
         r.path.partition("/{")[0] for r in api_routes(None)
     }

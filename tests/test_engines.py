@@ -17,9 +17,10 @@ from served.engine.launcher import Launcher
 from served.errors import ServedError
 from tests.conftest import hosted
 from tests.support import models
-from tests.support.agents import TOOLS, engine_source
+from tests.support.agents import TOOLS
 from tests.support.daemon import run_served, until
 from tests.support.shapes import CLIENTS, Run
+from tests.support.templates import engine_source
 
 pytestmark = pytest.mark.engines
 

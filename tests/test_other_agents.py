@@ -55,7 +55,7 @@ def run(traffic, i, system=SYSTEM, extra="", **k):
     return history[-2]["content"]
 
 
-def kinds(t):
+def kinds(traffic):
     return [kind for _, kind in traffic.placed()]
 
 

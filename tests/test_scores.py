@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
+from served import logs
 from served.cli import cli
 from served.errors import ServedError
 from served.ledger import facts
@@ -16,8 +17,9 @@ from tests.support.shapes import Run, prose
 
 
 @pytest.fixture
-def served(traffic):
+def served(traffic, monkeypatch):
     """Runs a command in this process, and returns what it printed."""
+    monkeypatch.setattr(logs, "start", lambda: None)
 
     def run(*words, expect=0):
         done = CliRunner().invoke(
@@ -215,7 +217,9 @@ def test_compare_gives_the_effect_and_the_ratios_paired_by_task(traffic, served,
 
 def test_with_two_variables_changed_compare_credits_neither(traffic, served, tmp_path):
     two_batches(traffic, served, tmp_path, "image")
-    assert "It cannot be credited to mtp or to tag image" in served("compare", "batch=b7", "batch=b8", expect=1)
+    assert "2 variables differ, so none can be credited: mtp, tag image." in served(
+        "compare", "batch=b7", "batch=b8", expect=1
+    )
 
 
 def test_what_a_client_varies_in_some_runs_is_no_difference(traffic):

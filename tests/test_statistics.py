@@ -7,7 +7,7 @@ import pytest
 
 from served.reports.statistics import effect_of, rate_of, ratio_of
 
-ROUNDS = 500
+ROUNDS = 1500
 each_design = pytest.mark.parametrize(
     ("tasks", "attempts", "alike"), list(itertools.product((20, 89), (1, 5), (0.5, 4, 1000)))
 )

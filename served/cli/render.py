@@ -236,8 +236,6 @@ def comparison(found: Comparison, a: str, b: str) -> None:
         return " | ".join(f"{value.value} ({len(value.runs)} from {value.runs[0]})" for value in values)
 
     differences, lines = found.differences, found.result_lines(a, b)
-    if found.left_out:
-        lines[-1] += f" To run them again: served report {a} --rerun, and the same for {b}"
     for index, line in enumerate(lines):
         say("  " * bool(index) + " ".join(line.split()) + "\n" * (index == len(lines) - 1), bold=not index)
     if differences:

@@ -74,7 +74,7 @@ def _print_results(groups: list["Group"], select: str) -> None:
         table((*keys, *_results(groups[0])), ((*g.group.values(), *_results(g).values()) for g in groups))
         for note in _notes(groups):
             say(" ".join(note.split()))
-        if tasks := {task for group in groups for task in group.rerun}:
+        if keys == ["model", "client"] and (tasks := {task for group in groups for task in group.rerun}):
             say(f"Tasks with no usable result: {len(tasks)}. List them: served report {select} --rerun")
         say()
     table((*keys, "endings", "marks"), ((*g.group.values(), _counted(g.endings), _counted(g.marks)) for g in groups))

@@ -51,6 +51,10 @@ def left_out(chosen: Iterable[Trial]) -> dict[str, int]:
     return dict(Counter(reason(trial) for trial in chosen if not trial.is_usable))
 
 
+def tasks_to_rerun(chosen: list[Trial]) -> list[str]:
+    return sorted({trial.task for trial in chosen if trial.task} - {trial.task for trial in chosen if trial.is_usable})
+
+
 def _rate(chosen: Iterable[Trial]) -> Rate | None:
     """A trial with no task counts as a task of its own."""
     rewards: dict[str | int, list[float]] = {}
@@ -76,7 +80,7 @@ def group_of(its: list[Trial], values: dict[str, str | None]) -> Group:
         unseen=sum(trial.is_unseen for trial in its),
         unscored=sum(trial.score is None for trial in its),
         endings=dict(Counter(str(trial.ending) for trial in its if trial.ending).most_common()),
-        rerun=sorted({trial.task for trial in its if trial.task} - {trial.task for trial in usable}),
+        rerun=tasks_to_rerun(its),
     )
 
 

@@ -12,7 +12,7 @@ from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.ledger.trials import Trial
 from served.records import Json
-from served.reports.batch import left_out
+from served.reports.batch import left_out, tasks_to_rerun
 from served.reports.effect import effect_on_rewards, effect_text, ratio_in, ratio_text
 from served.reports.preambles import tell_preambles_apart
 from served.reports.statistics import Effect, Ratio
@@ -54,6 +54,7 @@ class Comparison(Struct):
     only_a: list[str]  # tasks
     only_b: list[str]
     left_out: dict[str, int]  # of the effect, by reason
+    to_rerun: list[str]  # the sides that have a task with no usable result
 
     @property
     def is_confounded(self) -> bool:
@@ -66,9 +67,8 @@ class Comparison(Struct):
         if self.left_out and not self.effect:
             lines.append("No task has a clean, scored run on both sides, so the effect is not known.")
         if self.effect and self.is_confounded:
-            lines.append(
-                f"It cannot be credited to {' or to '.join(names)}, since the set-ups differ in more than one way."
-            )
+            many = f"{len(names)} variables differ, so none can be credited: {', '.join(names)}."
+            lines.append(many if len(names) > 1 else f"{names[0]} varies within a set, so it cannot be credited.")
         elif self.effect:
             values = [side[0].value for difference in self.differences for side in (difference.a, difference.b) if side]
             lines.append(
@@ -83,6 +83,11 @@ class Comparison(Struct):
         )
         if self.left_out:
             lines.append(f"Left out: {', '.join(f'{count} {reason}' for reason, count in self.left_out.items())}.")
+        lines += (
+            f"Run the rest again: served report {side} --rerun"
+            for side, letter in ((a, "A"), (b, "B"))
+            if letter in self.to_rerun
+        )
         return lines
 
 
@@ -120,6 +125,7 @@ def compare(ledger: Ledger, selections: list[Selection]) -> Comparison:
         effect=effect_on_rewards(groups),
         wall_ratio=ratio_in(groups, "wall_seconds"),
         output_ratio=ratio_in(groups, "output_tokens"),
+        to_rerun=[letter for letter, side in zip("AB", chosen, strict=True) if is_scored and tasks_to_rerun(side)],
         only_a=sorted(tasks[0] - tasks[1]),
         only_b=sorted(tasks[1] - tasks[0]),
         left_out=left_out(by_name.values()) if any(trial.score for trial in by_name.values()) else {},

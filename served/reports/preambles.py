@@ -35,6 +35,7 @@ def _tell_apart(ledger: Ledger, members: list[tuple[int, RunVariables]]) -> None
     base, kinds, of_task = known.seen(last.reference), dict[str, Items](), dict[str | None, Items]()
     learns, limit = base.identity.learns, nameless_limit(base, config)
     departures: list[list[set[str]]] = [[], []]
+    names = list({index: run.main["preamble"][0]["preamble"] for index, run in members}.values())
     for index, run in members:
         seen, value = known.seen(run.first.request.id), run.main["preamble"][0]
         is_learning = learns and last.samples is not None
@@ -46,9 +47,9 @@ def _tell_apart(ledger: Ledger, members: list[tuple[int, RunVariables]]) -> None
             key: seen.prompt.get(key, item) for key, item in held.items() if not own.get(key, item.only(())).sentences
         }
         departures[index].append({item.digest for item in (held | whole).values()})
-        shape = held if jumps(changes, limit) else {}
+        shape, own_name = held if jumps(changes, limit) else {}, value["preamble"]
         alike = (name for name, other in kinds.items() if not jumps(changes_between(other, shape), limit))
-        value["preamble"] = next(alike, None) or digest(value["preamble"], str(len(kinds)))
+        value["preamble"] = next(alike, None) or (digest(own_name, str(len(kinds))) if own_name in kinds else own_name)
         kinds.setdefault(value["preamble"], shape)
         beside = {key: item for key, item in own.items() if item.origin != "project"}
         found = findings.of_run(ledger, seen.request.run)
@@ -58,4 +59,6 @@ def _tell_apart(ledger: Ledger, members: list[tuple[int, RunVariables]]) -> None
     if all(departures):
         always, ever = ([join(*side) for side in departures] for join in (set.intersection, set.union))
         for index, run in members if len(kinds) == 1 and (always[0] - ever[1] or always[1] - ever[0]) else ():
-            run.main["preamble"][0]["preamble"] = digest(*sorted(always[index]))
+            run.main["preamble"][0]["preamble"] = (
+                names[index] if len(set(names)) > 1 else digest(*sorted(always[index]))
+            )

@@ -82,7 +82,7 @@ def read_job(ledger: Ledger, job: Path, now: float) -> tuple[list[Result], list[
 
 def _result(ledger: Ledger, file: Path, now: float) -> Result:
     trial = _read(file, _Trial)
-    rewards = (trial.verifier_result and trial.verifier_result.rewards) or {"reward": 0.0}  # as Harbor's mean counts it
+    rewards = (trial.verifier_result and trial.verifier_result.rewards) or {"reward": 0.0}
     if len(rewards) > 1 and "reward" not in rewards:
         raise ServedError(f"{file} has the rewards {', '.join(rewards)}, and none is `reward`. Import one as a CSV.")
     error = trial.exception_info.exception_type[:200] if trial.exception_info else None

@@ -5,36 +5,20 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
-import tarfile
 from pathlib import Path
 
-from served.engine.build import pinned_version
 from served.probe.client_configs import write_client_configs
 from tests.support import models
 from tests.support.shapes import prose
+from tests.support.templates import real_template
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 FURTHER_CLIENTS = ("omp", "qwen-code", "terminus-2", "mini-swe-agent", "aider", "inspect")
 
 
-def engine_source():
-    """llama-cpp-python's source archive, downloaded once."""
-    archive = TOOLS / f"llama_cpp_python-{pinned_version()}.tar.gz"
-    if not archive.exists():
-        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--no-binary=llama-cpp-python"]
-        subprocess.run([*pip, "--dest", TOOLS, f"llama-cpp-python=={pinned_version()}"], check=True)
-    return archive
-
-
 def qwen_model():
     """The hybrid, with Qwen's real template from the engine's source."""
-    template = TOOLS / "Qwen3.5-4B.jinja"
-    if not template.exists():
-        with tarfile.open(engine_source()) as archive:
-            member = next(member for member in archive if member.name.endswith(f"templates/{template.name}"))
-            template.write_bytes(archive.extractfile(member).read())
-    return models.model(template=template.read_text())
+    return models.model(template=real_template("Qwen3.5-4B"))
 
 
 def command(client, prompt, *, resume=False, model="m"):
