@@ -73,7 +73,7 @@ def storage(directory, options):
         print(f"analysing {label}: {1000 * statistics.median(seconds[label]):.1f} ms")
 
 
-def _multiply(state_dir, copies):
+def _multiply(state_dir, copies, tag=("profile", "clean")):
     """Appends shifted copies of every row that grows with the requests. The chain does not hold over them."""
     with Ledger(state_dir) as ledger, ledger.transaction():
         n, seqs = ledger.value("SELECT max(id) FROM requests"), facts.head(ledger)[0]
@@ -83,18 +83,25 @@ def _multiply(state_dir, copies):
                 f"INSERT INTO facts SELECT seq + {k * seqs}, type, subject + {step}, data, hash "
                 f"FROM facts WHERE seq <= {seqs}",
                 f"INSERT INTO requests SELECT id + {step}, time + {later}, run + {step}, kind, client, model, "
-                f"evidence, parent + {step}, opens, miss FROM requests WHERE id <= {n}",
+                f"evidence, parent + {step}, opens, miss, root + {step}, marks FROM requests WHERE id <= {n}",
                 f"INSERT INTO runs SELECT id + {step}, name || '-{k}' FROM runs WHERE id <= {n}",
                 f"INSERT INTO readings SELECT request + {step}, data, parts, reasoning_tokens "
                 f"FROM readings WHERE request <= {n}",
                 f"INSERT INTO bodies SELECT request + {step}, pieces FROM bodies WHERE request <= {n}",
-                f"INSERT INTO tags SELECT 'profile', 'clean', time + {later}, id + {step} "
+                f"INSERT INTO summaries SELECT run + {step}, series, ending, "
+                f"json_set(data, '$.run', run + {step}, '$.first', run + {step}) FROM summaries WHERE run <= {n}",
+                f"INSERT INTO scores SELECT run + {step}, NULL, data FROM scores WHERE run <= {n}",
+                f"INSERT INTO tags SELECT '{tag[0]}', '{tag[1]}', time + {later}, id + {step} "
                 f"FROM requests WHERE id <= {n}",
                 f"INSERT INTO links SELECT randomblob(12), id + {step} FROM requests WHERE id <= {n}",
             ):
                 ledger.run(sql)
         for cursor in ("analysis", "watch"):
             ledger.move_cursor(cursor, facts.head(ledger)[0])
+
+
+def _get(daemon, path):
+    assert daemon.call(path, None, {"authorization": f"Bearer {daemon.token}", "accept": "text/html"}).status == 200
 
 
 def ledger_size(directory, options):
@@ -127,12 +134,6 @@ def ledger_size(directory, options):
         tables, engine = {"m": {"path": models.model(), "warm_start": False}}, scripted_engine(directory)
         daemons = [stack.enter_context(Daemon(directory / size, tables, engine=engine)) for size in ("small", "large")]
 
-        def get(daemon, path):
-            assert (
-                daemon.call(path, None, {"authorization": f"Bearer {daemon.token}", "accept": "text/html"}).status
-                == 200
-            )
-
         def run_and_check(daemon):
             daemon.call(*Run().request())
             daemon.api("check", b"")
@@ -159,7 +160,7 @@ def ledger_size(directory, options):
         pages = ("/", "/series?client=pi&model=a&profile=clean", "/runs", "/runs?model=a&page=3", "/show/r7")
         pages += ("/transcript/r7", "/report?batch=b", "/report?task=t1&against=task=t2", "/alarms", "/models")
         for path in (*pages, "/api/requests", "/metrics"):
-            side_by_side(f"GET {path}", [lambda d=d, p=path: get(d, p) for d in daemons], rounds)
+            side_by_side(f"GET {path}", [lambda d=d, p=path: _get(d, p) for d in daemons], rounds)
         side_by_side("a new run, analysed and checked", [lambda d=d: run_and_check(d) for d in daemons], rounds)
         side_by_side(
             "served --help", [lambda: subprocess.run([SERVED, "--help"], capture_output=True, check=True)], rounds
@@ -167,6 +168,29 @@ def ledger_size(directory, options):
     for command, status in {"verify": 0, "export": 0, "rebuild": 0, "compare model=a model=b": 1}.items():
         action = partial(daemons[0].cli, *command.split(), expect=status)
         side_by_side(f"served {command}, at ten thousand", [action], 1)
+
+
+def results(directory, options):
+    """The report of a batch of 2,000 scored runs and 100,000 requests."""
+    traffic, rows = Traffic(directory / "state", now=1_700_000_000.0), ["run,reward"]
+    for number in range(100):
+        tags = f"batch=b,task=t{number // 4},run=r{number}"
+        run = Run(CLIENTS[number % 4], task=f"Task {number // 4}.", tags=tags)
+        for _ in range(50):
+            traffic.send(run.request(), prompt=900, cached=880, first_token_seconds=0.5, duration_seconds=1)
+            run.turn()
+        rows.append(f"r{number},{number % 3 % 2}")
+    (directory / "scores.csv").write_text("\n".join(rows))
+    traffic.cli("import", directory / "scores.csv")
+    traffic.firing()
+    traffic.ledger.close()
+    _multiply(directory / "state", 20, ("batch", "b"))
+    assert sum(group["runs"] for group in traffic.json("report", "batch=b")) == 2000
+    rounds = options.rounds or 5
+    for command in ("report batch=b", "report batch=b --by client,task", "report batch=b --rerun"):
+        side_by_side(f"served {command}", [partial(traffic.cli, *command.split())], rounds)
+    with Daemon(directory, {"m": {"path": models.model()}}, engine=scripted_engine(directory)) as daemon:
+        side_by_side("the page", [partial(_get, daemon, "/report?batch=b")], rounds)
 
 
 def request_size(directory, options):
@@ -273,4 +297,4 @@ def header(directory, options):
     )
 
 
-CASES = (storage, ledger_size, request_size, memory, replies, header)
+CASES = (storage, ledger_size, results, request_size, memory, replies, header)
