@@ -34,7 +34,8 @@ class Condition(Struct, kw_only=True, frozen=True):
     tokenizer_path: str | None = None
     template_sha256: str | None = None
     template_omits: tuple[str, ...] = ()  # of "tools", "reasoning", "past_reasoning" and "effort"
-    template_alternates: bool = False  # it refuses two messages in a row from one side
+    template_repairs: tuple[str, ...] = ()  # those that it needs
+    template_cannot: tuple[str, ...] = ()  # what it does not show even so
     effort_levels: tuple[str, ...] = ()  # where the template refuses others
     modalities: tuple[str, ...] = ()  # of "vision", "audio" and "video"
     engine_build: str | None = None

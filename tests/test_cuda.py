@@ -139,7 +139,8 @@ def test_the_doctor_estimates_the_fit_and_allows_what_the_config_puts_on_the_cpu
     def verdict(table):
         path = models.model("attention")  # 4 layers of 128 numbers for each token
         (config := tmp_path / "served.toml").write_text(f'[models.m]\npath = "{path}"\ngpus = [0]\n{table}')
-        return CliRunner().invoke(cli, ["doctor", "-c", str(config)]).output.splitlines()[-1]
+        lines = CliRunner().invoke(cli, ["doctor", "-c", str(config)]).output.splitlines()
+        return next(line for line in lines if " model " in line[:12])
 
     large = "context = 262144\nslots = 128\n"
     assert verdict(large).startswith(

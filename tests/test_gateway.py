@@ -58,14 +58,6 @@ def test_a_reminder_each_turn_and_a_changed_billing_block_leave_earlier_tokens_c
     assert record["repairs"][-1] == "messages[1, 4, 7, 10]: system message sent as a user message"
 
 
-def test_tools_that_the_template_does_not_render_are_listed_as_not_shown_and_cost_nothing(serve):
-    daemon = serve({"m": hosted(models.model("attention", template=""))})
-    record = daemon.record(daemon.call(*Run().request()))
-    assert "does not render" in record["not_shown"][0]
-    assert {part["tokens"] for part in record["parts"] if part["kind"] == "tool"} == {0}
-    assert 0 < record["parts"][-1]["tokens"] < 50
-
-
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_oversized_prompt_is_an_error_in_the_words_of_each_api(shared, stream):
     messages = [{"role": "user", "content": prose(9000)}]
@@ -86,12 +78,13 @@ def test_an_oversized_prompt_is_an_error_in_the_words_of_each_api(shared, stream
 @pytest.mark.parametrize(
     ("path", "body"),
     [
-        ("/v1/chat/completions", {"messages": [{"role": "system", "content": "No user."}]}),
+        ("/v1/chat/completions", {"messages": HELLO, "functions": [{"name": "old"}]}),
         ("/v1/chat/completions", {"messages": HELLO, "temperature": "hot"}),
         ("/v1/chat/completions", {"messages": HELLO, "tools": [{"type": "function"}]}),
-        ("/v1/messages", {"messages": [{"role": "assistant", "content": "No user."}]}),
+        ("/v1/responses", {"input": [{"type": "item_reference", "id": "msg_1"}, *HELLO]}),
+        ("/v1/responses", {"input": [{"type": "compaction", "encrypted_content": "another server's"}, *HELLO]}),
         ("/v1/messages", {"messages": HELLO, "extra_params": {"messages": HELLO}}),
-        ("/v1/responses", {"input": [{"type": "unheard_of"}]}),
+        ("/v1/responses", {"input": [{"type": "reasoning"}]}),
         ("/v1/responses", {"input": "x", "previous_response_id": "resp_1"}),
         ("/v1/completions", {"prompt": ["two", "prompts"]}),
     ],

@@ -22,6 +22,7 @@ from served.records import Arrival, Condition, Counts, Ending, ReplyText
 from served.warm.prompt_key import prompt_key_of
 from served.wire import APIS, body, policy
 from served.wire.reply import Reply
+from served.wire.reshape import REPAIRS
 from served.wire.tags import parse_tags
 from tests.support import shapes
 
@@ -66,7 +67,7 @@ values = st.recursive(
 
 
 DEMANDING = Condition(
-    pin=True, max_output_tokens=2, template_alternates=True, effort_levels=("low",), modalities=("vision",)
+    pin=True, max_output_tokens=2, template_repairs=tuple(REPAIRS), effort_levels=("low",), modalities=("vision",)
 )
 SAID = ReplyText(reasoning="", text="Said.", tool_calls=())
 

@@ -144,11 +144,8 @@ def test_items_and_contents_that_the_engine_rejects_do_not_end_a_run(picky):
     prompt, record = shown(
         picky, *history("responses", result={"lines": 3}, after=[*odd, user([{"type": "text", "text": "MORE"}])])
     )
-    assert ('{"lines": 3}' in prompt, "MORE" in prompt, record["not_shown"]) == (
-        True,
-        True,
-        ["input[3]: an item of type web_search_call"],
-    )
+    assert all(text in prompt for text in ('{"lines": 3}', "MORE", "web_search_call"))
+    assert record["not_shown"] == []
     empty = {"role": "assistant", "tool_calls": []}
     prompt, _ = shown(picky, *history("chat", result={"lines": 3}, after=[empty, user(["MORE"])]))
     assert ('{"lines": 3}' in prompt, "MORE" in prompt) == (True, True)
@@ -195,6 +192,13 @@ def test_thinking_is_turned_off_in_any_spelling(picky, path, body, state):
 def test_an_option_that_nothing_acts_on_is_recorded(shared):
     record = shared.record(shared.chat(reasoning_effort="high", prediction={"content": "x"}))
     assert [note.partition(",")[0] for note in record["not_shown"]] == ["the option prediction", "the effort high"]
+    for path, body, listed in (
+        (CHAT, {"repetition_penalty": 1.2, "repeat_penalty": 1.2, "user": "u", "novel": 0}, "repetition_penalty novel"),
+        (MESSAGES, {"min_p": 0.1, "top_k": 5, "extra_params": {"seed": 1, "best": 2}}, "min_p extra_params.best"),
+        (RESPONSES, {"text": {"verbosity": "low"}, "truncation": "disabled", "store": True}, "text.verbosity"),
+    ):
+        answer = shared.call(path, body | {"input" if path == RESPONSES else "messages": [user("Hi")], "max_tokens": 1})
+        assert [note.split()[2].rstrip(",") for note in shared.record(answer)["not_shown"]] == listed.split()
 
 
 @pytest.mark.parametrize(

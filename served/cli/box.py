@@ -41,7 +41,7 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
             *(m.name, m.state, (m.weights_sha256 or "-")[:12], number(m.context)),
             *({True: "on", False: "off", None: "-"}[m.mtp], m.device),
             *(size and f"{size / 1e9:.2f} GB" for size in (m.memory_bytes, m.gpu_memory_bytes)),
-            m.error or "",
+            m.error or (f"its template cannot show {', '.join(m.template_cannot)}" if m.template_cannot else ""),
         )
         for m in found
     )

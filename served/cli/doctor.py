@@ -1,5 +1,6 @@
 """What `served doctor` looks at."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -25,6 +26,8 @@ from served.engine.launcher import SYSTEM_ENGINE_CONFIG, check_kv_type
 from served.engine.log import missing_driver
 from served.engine.memory import may_use_cpu, needs_of
 from served.engine.slots import count_slots
+from served.engine.stub import probe_template
+from served.engine.template import OTHER_TEMPLATE
 from served.engine.weights import find_weights, local_path
 from served.errors import ServedError
 from served.gateway.server import bind
@@ -66,7 +69,15 @@ def checkup(place: Place) -> Iterator[Result]:
         if device.ok:
             yield _try("engine", partial(_engine, config, model))
     for model in config.models.values():
-        yield _try(f"model {model.name}", partial(_model, config, model, FileCache(config.state_path)))
+        files = FileCache(config.state_path)
+        yield (result := _try(f"model {model.name}", partial(_model, config, model, files)))
+        if (
+            result.ok
+            and (path := local_path(model, files))
+            and not (model.embeddings or files.header(path).is_embedding)
+        ):
+            binary = config.engine.binary or find_engine([]) or find_engine(choose_gpus(model))
+            yield _try(f"template {model.name}", partial(_template, binary, model, path))
 
 
 def _state(state_dir: Path) -> str:
@@ -157,3 +168,12 @@ def _model(config: Config, model: ModelConfig, files: FileCache) -> str:
             'Lower context or slots, set kv_type = "q8_0", or use smaller weights, more gpus or gpu_layers.'
         )
     return f"{found}, up to {most / 1e9:.1f} of the GPU's {memory / 1e9:.1f} GB before working memory"
+
+
+def _template(binary: str | Path | None, model: ModelConfig, path: str) -> str:
+    if not binary:
+        raise ServedError("it cannot be tried without the engine. Run `served engine build`.")
+    traits = asyncio.run(probe_template(str(binary), path, model.engine_args, model.directory))
+    if traits.cannot:
+        raise ServedError(f"it cannot show {', '.join(traits.cannot)}. Such requests fail. {OTHER_TEMPLATE}")
+    return f"shows every conversation tried, with {', '.join(traits.repairs) or 'no repair'}"

@@ -1,6 +1,7 @@
 """`served show --prompt`: a recorded request as the chat template rendered it."""
 
 import asyncio
+import os
 
 import click
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from served.config.schema import Config, ModelConfig
 from served.engine.build import find_engine
 from served.engine.gpu import choose_gpus
+from served.engine.header import read_header
 from served.engine.stub import render
 from served.errors import RequestError, ServedError
 from served.ledger import facts
@@ -25,7 +27,9 @@ def rendered_prompt(config: Config, ledger: Ledger, record: Record, raw: bytes) 
         raise ServedError("rendering a prompt needs the engine. Run `served engine build`.")
     try:
         repaired = api.repair(body.decode(raw)[0])
-        policy.fit(api, repaired, replace(condition, modalities=()))  # the stub has no projector
+        path = condition.tokenizer_path or ""
+        control_tokens = read_header(path).control_tokens if os.path.isfile(path) else ()
+        policy.fit(api, repaired, replace(condition, modalities=()), control_tokens)  # the stub has no projector
         sent = api.with_engine_options(repaired.body | {"stream": False}, {"n_predict": 0})
         text, tokens = asyncio.run(render(str(binary), condition, model.directory, api.path, sent))
     except (RequestError, ServedError) as error:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from served import sampler
@@ -11,6 +12,7 @@ from served.engine.gpu import Gpu
 from served.engine.weights import Weights
 
 BATCH_FLAGS = ("--ubatch-size", "-ub")
+_READS_A_FILE = re.compile(r"--(chat.template|grammar|json.schema).file|-jf")
 _ROLE_FLAGS = {"model": "--model", "draft": "--spec-draft-model", "projector": "--mmproj"}
 # An engine that lacks one of these lacks the behaviour too, or what depends on it is checked or recorded as null.
 _OPTIONAL = (
@@ -90,6 +92,12 @@ def dropped_switches(model: ModelConfig) -> list[str]:
 
 def flag_values(arguments: Sequence[str], names: Sequence[str]) -> list[str]:
     return [value for flag, value in itertools.pairwise(arguments) if flag in names]
+
+
+def files_named(model: ModelConfig) -> list[str]:
+    """Those that the engine reads at its start through a flag in engine_args, such as a chat template."""
+    named = (value for flag, value in itertools.pairwise(model.engine_args) if _READS_A_FILE.fullmatch(flag))
+    return [path for name in named if os.path.isfile(path := os.path.join(model.directory, name))]
 
 
 def batch_tokens(model: ModelConfig) -> int:

@@ -10,7 +10,7 @@ from served.config.schema import ModelConfig
 from served.engine.files import FileCache
 from served.engine.log import EngineLog
 from served.engine.memory import may_use_cpu, offloadable_bytes
-from served.engine.process import EngineCallError, Process
+from served.engine.process import Process
 from served.engine.weights import Weights
 from served.errors import ServedError
 from served.records import Json
@@ -72,35 +72,6 @@ async def try_generating(process: Process, slots: int, *, drafting: bool) -> tup
         await process.call("/completion", base | {"n_predict": 1, "id_slot": slot})
     timings = (await process.call("/completion", base | {"n_predict": 4 if drafting else 1, "id_slot": 0}))["timings"]
     return timings.get("draft_n", 0) > 0, await process.log.report(0, timings["predicted_n"]) is not None
-
-
-async def template_omissions(process: Process) -> tuple[str, ...]:
-    """What the chat template leaves out of a prompt, found by rendering one with a marker in each place."""
-    function = {"name": "probe", "description": "@tools@", "parameters": {"type": "object", "properties": {}}}
-    call = {"id": "probe0000", "type": "function", "function": {"name": "probe", "arguments": "{}"}}
-    messages = [
-        {"role": "user", "content": "a"},
-        {"role": "assistant", "content": "b", "reasoning_content": "@past_reasoning@"},
-        {"role": "user", "content": "c"},
-        {"role": "assistant", "content": "", "reasoning_content": "@reasoning@", "tool_calls": [call]},
-        {"role": "tool", "content": "d", "tool_call_id": call["id"]},
-    ]
-    for shown in (messages, messages[:3]):  # some templates refuse a tool's result
-        try:
-            body = {"messages": shown, "tools": [{"type": "function", "function": function}]}
-            prompt = (await process.call("/apply-template", body))["prompt"]
-        except EngineCallError:
-            continue
-        return tuple(name for name in ("tools", "reasoning", "past_reasoning") if f"@{name}@" not in prompt)
-    return ()
-
-
-async def template_alternates(process: Process) -> bool:
-    try:
-        await process.call("/apply-template", {"messages": [{"role": "user", "content": text} for text in "ab"]})
-    except EngineCallError:
-        return True
-    return False
 
 
 def template_sha256(props: Json) -> str:

@@ -6,6 +6,7 @@
 import hashlib
 import math
 import mmap
+import re
 import struct
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ from served.errors import ServedError
 _SCALARS = {code: struct.Struct(f"<{c}") for code, c in zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True)}
 _STRING, _ARRAY = 8, 9
 _U32, _U64 = _SCALARS[4], _SCALARS[10]
+_ARRAY_HEAD_BYTES = 16
+_UNKNOWN, _CONTROL, _ADDED = 2, 3, 4  # types of token
 _RECURRENT = (".ssm.", ".wkv.", ".kda.", ".shortconv.")
 MTP = "draft-mtp"
 
@@ -30,6 +33,7 @@ class Header(msgspec.Struct, frozen=True):
     split_count: int
     sampler: dict[str, Any]
     vocabulary_sha256: str
+    control_tokens: tuple[str, ...]
     state_bytes: int  # of one recurrent layer
     # The rest is of this shard alone.
     layer_bytes: int
@@ -97,10 +101,10 @@ def _parse(cursor: _Cursor) -> tuple[Header, int]:
 
     _version, tensors, entries = cursor.number(_U32), cursor.number(_U64), cursor.number(_U64)
     values: dict[str, Any] = {}
-    vocabulary = hashlib.sha256()
+    vocabulary, starts = hashlib.sha256(), dict[str, int]()
     for _ in range(entries):
         start, key = cursor.at, cursor.string()
-        values[key] = cursor.value()
+        starts[key], values[key] = cursor.at, cursor.value()
         if key.startswith("tokenizer.ggml."):
             vocabulary.update(cursor.data[start : cursor.at])
     data_bytes, found = 0, dict[str, _Tensor]()
@@ -126,9 +130,23 @@ def _parse(cursor: _Cursor) -> tuple[Header, int]:
         "split_count": shards,
         "sampler": {k.removeprefix("general.sampling."): v for k, v in values.items() if "general.sampling." in k},
         "vocabulary_sha256": vocabulary.hexdigest(),
+        "control_tokens": _control_tokens(cursor.data, starts),
         "state_bytes": 4 * math.prod(state),
     }
     return msgspec.convert(fields | _sizes(found), Header), cursor.at + padding + data_bytes
+
+
+def _control_tokens(data: mmap.mmap, starts: dict[str, int]) -> list[str]:
+    """Other added tokens, such as <think>, are part of what clients write. Those spelled <|so|> are not."""
+    if not {"tokenizer.ggml.tokens", "tokenizer.ggml.token_type"} <= starts.keys():
+        return []
+    at, kinds_at = (starts[f"tokenizer.ggml.{key}"] + _ARRAY_HEAD_BYTES for key in ("tokens", "token_type"))
+    found, unpack = [], _U64.unpack_from
+    for kind in struct.unpack_from(f"<{unpack(data, kinds_at - _U64.size)[0]}i", data, kinds_at):
+        start, at = at + 8, at + 8 + unpack(data, at)[0]
+        if kind in (_UNKNOWN, _CONTROL) or (kind == _ADDED and re.fullmatch(rb"<\|.+\|>", data[start:at])):
+            found.append(data[start:at].decode(errors="replace"))
+    return [token for token in found if len(token.strip()) > 1]
 
 
 def _sizes(tensors: dict[str, _Tensor]) -> dict[str, int]:

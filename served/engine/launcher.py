@@ -9,14 +9,22 @@ import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from served import sampler, variables
 from served.config.schema import Config, EngineConfig, ModelConfig
-from served.engine import checks
+from served.engine import checks, template
 from served.engine.abilities import Abilities, abilities_of
-from served.engine.arguments import batch_tokens, dropped_switches, environment, flag_values, model_arguments
+from served.engine.arguments import (
+    batch_tokens,
+    dropped_switches,
+    environment,
+    files_named,
+    flag_values,
+    model_arguments,
+)
 from served.engine.build import architectures_of, build_engine, find_engine
 from served.engine.files import FileCache, FileStamp, file_stamp
 from served.engine.gpu import Gpu, choose_gpus
@@ -62,9 +70,11 @@ class Engine:
     log_is_readable: bool
     props: Json
     checkpointed: bool  # its state cannot be wound back, so it resumes only where it made a checkpoint
+    takes_chat_form: bool
     start_seconds: float = 0  # without the downloading, compiling and hashing that only its first load needs
     launch: int | None = None  # its record in the ledger
     samplers_used: dict[str, Json] = dataclasses.field(default_factory=dict)  # by the overrides that led to each
+    shapes_shown: set[Any] = dataclasses.field(default_factory=set)  # those that its template was seen to render whole
 
     @functools.cached_property
     def snapshot_key(self) -> str:
@@ -112,7 +122,7 @@ class Launcher:
             find_engine(gpus)
             or build_engine(architectures_of(gpus), gpus[0].driver if gpus else None, self.file_cache.stopping)
         )
-        stamps = {path: file_stamp(path) for _, path in weights.files}
+        stamps = {path: file_stamp(path) for path in (*(path for _, path in weights.files), *files_named(model))}
         abilities = Abilities()
         if config.engine.binary:
             abilities = abilities_of(binary, environment(gpus, str(self._runtime_dir), model.env))
@@ -194,19 +204,22 @@ class Launcher:
         settings = props["default_generation_settings"]
         caps = props.get("chat_template_caps", {})
         defaults = sampler.from_engine(settings["params"])
+        build = await asyncio.to_thread(
+            checks.build_identity, plan.binary, process.pid, props["build_info"], self.file_cache
+        )
+        identity = (template_sha256 := checks.template_sha256(props)), build, model.engine_args, model.env
+        traits = await template.traits_of(process, self.file_cache.state_dir, identity)
         condition = replace(
             plan.condition,
-            template_sha256=checks.template_sha256(props),
-            template_omits=await checks.template_omissions(process)
-            + ("effort",) * (caps.get("supports_reasoning_effort") is False),
-            template_alternates=await checks.template_alternates(process),
+            template_sha256=template_sha256,
+            template_omits=traits.omits + ("effort",) * (caps.get("supports_reasoning_effort") is False),
+            template_repairs=traits.repairs,
+            template_cannot=() if weights.embeds else traits.cannot,
             effort_levels=tuple(
                 caps.get("reasoning_effort_levels", ()) if caps.get("reasoning_effort_rejected") else ()
             ),
             modalities=tuple(name for name, is_seen in props.get("modalities", {}).items() if is_seen),
-            engine_build=await asyncio.to_thread(
-                checks.build_identity, plan.binary, process.pid, props["build_info"], self.file_cache
-            ),
+            engine_build=build,
             engine_args=model.engine_args,
             engine_config_sha256=self.file_cache.sha256(str(SYSTEM_ENGINE_CONFIG))
             if SYSTEM_ENGINE_CONFIG.exists()
@@ -232,7 +245,7 @@ class Launcher:
             pin=model.pin or None,
         )
         checkpointed = checks.resumes_only_from_checkpoints(model, weights, process.log)
-        engine = Engine(plan, process, condition, readable, props, checkpointed)
+        engine = Engine(plan, process, condition, readable, props, checkpointed, traits.takes_chat_form)
         if engine.files_changed():
-            raise ServedError("the weights changed while they were loading. Let the copy finish, and try again.")
+            raise ServedError("a file of the model changed while it was loading. Let the copy finish, and try again.")
         return engine

@@ -14,6 +14,8 @@ import msgspec
 
 from served.engine.log import EngineLog
 from served.errors import ServedError
+from served.wire.body import as_object, as_text
+from served.wire.sse import json_object
 
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
@@ -23,6 +25,10 @@ JSON_HEADERS = {"content-type": "application/json"}
 
 class EngineCallError(Exception):
     """The engine answered one of served's own calls with an error, or did not answer."""
+
+    def __init__(self, text: str, status: int | None = None, said: str = "") -> None:
+        super().__init__(text)
+        self.status, self.said = status, said
 
 
 async def spawn(*command: str, **options: Any) -> asyncio.subprocess.Process:
@@ -84,7 +90,9 @@ class Process:
         except aiohttp.ClientError as error:
             raise EngineCallError(f"{path}: {error}") from None
         if response.status != 200:
-            raise EngineCallError(f"{path}: {response.status} {answer[:300].decode(errors='replace')}")
+            said = as_text(as_object((json_object(answer) or {}).get("error")).get("message"))
+            text = f"{path}: {response.status} {answer[:300].decode(errors='replace')}"
+            raise EngineCallError(text, response.status, said.rpartition("\nError: ")[2].strip())
         return msgspec.json.decode(answer)
 
     async def until_healthy(self) -> None:

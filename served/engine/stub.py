@@ -3,11 +3,13 @@
 It takes a fraction of a second and no GPU, so it can run beside a benchmark.
 """
 
+import contextlib
 import itertools
 import os
 import re
 import struct
 import tempfile
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from served.engine.arguments import environment
 from served.engine.checks import template_sha256
 from served.engine.header import tokenizer_entries
 from served.engine.process import JSON_HEADERS, EngineCallError, Process
+from served.engine.template import Traits, probe, unreadable_replies
 from served.errors import ServedError
 from served.records import Condition, Json
 
@@ -34,10 +37,10 @@ def _string(text: str) -> bytes:
     return struct.pack("<Q", len(text)) + text.encode()
 
 
-def _write_stub(source: str, target: Path) -> None:
+def _write_stub(source: str, target: Path, context: int) -> None:
     """One block of zeros, which the file system need not even store."""
     entries, vocabulary = tokenizer_entries(source)
-    sizes = {"block_count": 1, "context_length": 256, "embedding_length": _WIDTH, "feed_forward_length": _WIDTH}
+    sizes = {"block_count": 1, "context_length": context, "embedding_length": _WIDTH, "feed_forward_length": _WIDTH}
     entries.append(_string("general.architecture") + struct.pack("<I", 8) + _string("llama"))
     entries.append(_string("llama.attention.layer_norm_rms_epsilon") + struct.pack("<If", 6, 1e-6))
     entries += (
@@ -66,38 +69,41 @@ def _template_arguments(arguments: tuple[str, ...]) -> list[str]:
     return kept
 
 
-async def render(binary: str, condition: Condition, directory: str, path: str, body: Json) -> Rendered:
-    """`directory` is where relative paths in the condition's arguments start."""
-    if not condition.tokenizer_path or not os.path.isfile(condition.tokenizer_path):
-        raise ServedError(f"its weights, which hold the template, are no longer at {condition.tokenizer_path}.")
+@contextlib.asynccontextmanager
+async def _stub_engine(
+    binary: str, weights: str, engine_args: tuple[str, ...], directory: str, context: int = 256
+) -> AsyncIterator[tuple[Process, Path]]:
+    """Also gives the folder to which it writes each prompt. Relative paths in the arguments start at `directory`."""
     with tempfile.TemporaryDirectory(prefix="served-prompt-") as scratch, paths.locked(Path(scratch)) as sockets:
-        _write_stub(condition.tokenizer_path, stub := Path(scratch, "stub.gguf"))
-        command = [
-            binary,
-            "--model",
-            str(stub),
-            "--ctx-size",
-            "256",
-            "--parallel",
-            "1",
-            "--device",
-            "none",
-            "--threads",
-            "1",
-        ]
-        command += ["--no-warmup", "--log-prompts-dir", scratch, *_template_arguments(condition.engine_args)]
+        _write_stub(weights, stub := Path(scratch, "stub.gguf"), context)
+        command = [binary, "--model", str(stub), "--ctx-size", str(context), "--parallel", "1", "--device", "none"]
+        command += ["--threads", "1", "--no-warmup", "--log-prompts-dir", scratch, *_template_arguments(engine_args)]
         process = await Process.start(command, environment([], scratch), directory, sockets)
         try:
             await process.until_healthy()
-            if template_sha256(await process.call("/props")) != condition.template_sha256:
-                raise ServedError(f"{condition.tokenizer_path} no longer has the template that rendered it.")
-            # The engine writes the prompt out before it finds that the prompt is too long for the stub.
-            async with process.http.post(path, data=msgspec.json.encode(body), headers=JSON_HEADERS) as response:
-                answer = await response.json()
+            yield process, Path(scratch)
         except EngineCallError:
             raise ServedError(f"the engine did not start: {process.log.last_words()}") from None
         finally:
             await process.stop()
-        if not (written := next(Path(scratch).glob("*.txt"), None)):
-            raise ServedError(f"the engine refuses it: {answer.get('error', {}).get('message')}")
-        return Rendered(written.read_bytes().decode(), answer.get("error", {}).get("n_prompt_tokens"))
+
+
+async def probe_template(binary: str, weights: str, engine_args: tuple[str, ...], directory: str) -> Traits:
+    """On a stub it costs nothing to have the engine read a reply, too."""
+    async with _stub_engine(binary, weights, engine_args, directory, 4096) as (process, _):
+        traits = await probe(process)
+        return msgspec.structs.replace(traits, cannot=traits.cannot + await unreadable_replies(process, traits))
+
+
+async def render(binary: str, condition: Condition, directory: str, path: str, body: Json) -> Rendered:
+    if not condition.tokenizer_path or not os.path.isfile(condition.tokenizer_path):
+        raise ServedError(f"its weights, which hold the template, are no longer at {condition.tokenizer_path}.")
+    async with _stub_engine(binary, condition.tokenizer_path, condition.engine_args, directory) as (process, prompts):
+        if template_sha256(await process.call("/props")) != condition.template_sha256:
+            raise ServedError(f"{condition.tokenizer_path} no longer has the template that rendered it.")
+        # The engine writes the prompt out before it finds that the prompt is too long for the stub.
+        async with process.http.post(path, data=msgspec.json.encode(body), headers=JSON_HEADERS) as response:
+            error = (await response.json()).get("error", {})
+        if not (written := next(prompts.glob("*.txt"), None)):
+            raise ServedError(f"the engine refuses it: {error.get('message')}")
+        return Rendered(written.read_bytes().decode(), error.get("n_prompt_tokens"))

@@ -17,7 +17,9 @@ from served.wire import APIS
 TAGS = "served.tags"
 ENGINE_PATHS = ("/tokenize", "/detokenize", "/apply-template")
 _KEYED = ("/v1/", "/props", "/metrics", *ENGINE_PATHS)
-_WITHOUT_V1 = re.compile(r"/(models(/.+)?|(chat/completions|responses)(/input_tokens)?|messages(/count_tokens)?)")
+_WITHOUT_V1 = re.compile(
+    r"/(models(/.+)?|completions|embeddings|(chat/completions|responses)(/input_tokens)?|messages(/count_tokens)?)"
+)
 _FOREIGN_HOST = (
     "The Host header does not name this machine, and served has no API keys. For a container, set listen to "
     'the bridge\'s address, such as "172.17.0.1:8080", and api_keys = ["..."], and give the client that key. '

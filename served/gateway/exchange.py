@@ -108,10 +108,10 @@ class Exchange:
     def elapsed(self) -> float:
         return time.monotonic() - self.started
 
-    def fit_to(self, condition: Condition) -> bool:
+    def fit_to(self, condition: Condition, control_tokens: tuple[str, ...] = ()) -> bool:
         """Makes the repairs that depend on the model, and says whether there were any."""
         fitted = dataclasses.replace(self.repaired, repairs=[], not_shown=[])
-        policy.fit(self.api, fitted, condition)
+        policy.fit(self.api, fitted, condition, control_tokens)
         self.repaired.body, self.repairs = fitted.body, _condensed(fitted.repairs)
         self.not_shown = _condensed(fitted.not_shown)
         return bool(self.repairs)

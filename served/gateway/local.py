@@ -6,7 +6,9 @@ from typing import Any
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 
+from served.engine import template
 from served.engine.energy import EnergyMeter
 from served.engine.launcher import Engine
 from served.engine.pool import Pool
@@ -20,7 +22,7 @@ from served.records import Json
 from served.warm.forks import Origin
 from served.warm.prefix_cache import PrefixCache, Start
 from served.warm.prompt_key import PromptKey, prompt_key_of, prompt_key_of_text
-from served.wire import sse
+from served.wire import APIS, chat_form, control_tokens, policy, sse
 from served.wire.body import as_count, as_object
 
 
@@ -34,7 +36,8 @@ class Local:
 
         @functools.cache
         def fitted_key(engine: Engine) -> PromptKey | None:
-            return _prompt_key(exchange) if exchange.fit_to(engine.condition) else prompt_key
+            is_changed = exchange.fit_to(engine.condition, engine.plan.weights.header.control_tokens)
+            return _prompt_key(exchange) if is_changed else prompt_key
 
         def choose(engine: Engine, free: list[int]) -> int:
             try:
@@ -51,10 +54,9 @@ class Local:
                 engine, exchange.queue_seconds = lease.engine, exchange.elapsed() - queued_at
                 exchange.launch, exchange.swapped_out = engine.launch, lease.swapped_out
                 key = fitted_key(engine)
-                if "tools" in engine.condition.template_omits and exchange.repaired.body.get("tools"):
-                    exchange.not_shown += ("the tools, which this model's chat template does not render",)
                 self._energy.start(id(exchange), engine.plan.gpus)
                 try:
+                    await _require_shown(engine, exchange)
                     if lease.slot is None or not api.generates:
                         await _forward(engine, exchange, writer, exchange.repaired.body, Start())
                     else:
@@ -102,14 +104,30 @@ class Local:
         finally:
             self._prefix_cache.note(engine, slot, prompt_key, start, tokens, calls=bool(reply.calls))
 
-    async def call(self, model: str, path: str, body: Json | None) -> Any:
+    async def call(self, model: str, path: str, body: Json) -> Any:
         """For the engine's routes that run no inference."""
         async with self._pool.lease(model, None) as lease:
+            engine = lease.engine
+            if path == "/apply-template":
+                repaired = APIS["chat"].repair(body)
+                blind = replace(engine.condition, modalities=())
+                policy.fit(APIS["chat"], repaired, blind, engine.plan.weights.header.control_tokens)
+                body = repaired.body
             try:
-                return await lease.engine.process.call(path, body)
+                return await engine.process.call(path, body)
             except EngineCallError as error:
-                ended = await lease.engine.process.how_it_ended()
+                ended = None if error.status else await engine.process.how_it_ended()
                 raise RequestError(502 if ended else 400, ended or str(error)) from None
+
+
+async def _require_shown(engine: Engine, exchange: Exchange) -> None:
+    api, body = exchange.api, exchange.repaired.body
+    if chat_form.is_replaced(api, body) and not engine.takes_chat_form:
+        fix = "Use a newer engine.binary, or Chat Completions."
+        raise template.cannot_show("needs a repair that this engine cannot take through this API", fix)
+    if api.generates and api.part_types:
+        messages = chat_form.messages_of(api, body)
+        await template.require_shown(engine.process, engine.shapes_shown, messages, has_tools=bool(body.get("tools")))
 
 
 def _prompt_key(exchange: Exchange) -> PromptKey | None:
@@ -117,7 +135,7 @@ def _prompt_key(exchange: Exchange) -> PromptKey | None:
     if not api.generates:
         return None
     return (
-        prompt_key_of(api.conversation(body), api.template_options(body))
+        prompt_key_of(chat_form.conversation_of(api, body), api.template_options(body))
         if api.count_path
         else prompt_key_of_text(body["prompt"])
     )
@@ -137,11 +155,13 @@ async def _forward(
     stopped: asyncio.Event | None = None,
 ) -> None:
     api, reply, payload = exchange.api, exchange.reply, msgspec.json.encode(body)
+    is_escaped = control_tokens.ESCAPED in exchange.repairs
 
     def translate(data: Json) -> list[Json] | None:
         discounted = start.primed is not None and api.discount(data, start.primed)
+        data = control_tokens.unescaped(data) if is_escaped else data
         translated = api.translate(data, exchange.repaired, reply)
-        return [data] if translated is None and discounted else translated
+        return [data] if translated is None and (discounted or is_escaped) else translated
 
     async with engine.process.http.post(api.path, data=payload, headers=JSON_HEADERS) as response:
         if response.status != 200:

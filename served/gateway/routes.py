@@ -12,12 +12,12 @@ from served.gateway.access import ENGINE_PATHS
 from served.gateway.inference import Endpoint, Gateway, until_disconnect
 from served.gateway.local import Local
 from served.gateway.routing import unknown_model
-from served.records import Condition, Json
-from served.wire import APIS, body, policy
+from served.records import Json
+from served.wire import APIS, body
 
 
 def client_routes(gateway: Gateway, local: Local) -> list[Route]:
-    async def ask_engine(request: Request, name: str | None, path: str, asked: Json | None) -> Any:
+    async def ask_engine(request: Request, name: str | None, path: str, asked: Json) -> Any:
         config = gateway.config()
         if not (model := config.only_model or (config.model_named(name) if name else gateway.router.last_used(config))):
             raise unknown_model(config, name)
@@ -40,10 +40,6 @@ def client_routes(gateway: Gateway, local: Local) -> list[Route]:
     async def of_engine(request: Request) -> Response:
         async with gateway.intake.body(request) as raw:
             asked, path = body.decode(raw)[0], request.scope["path"]
-            if path == "/apply-template":
-                repaired = APIS["chat"].repair(asked)
-                policy.fit(APIS["chat"], repaired, Condition())
-                asked = repaired.body
             return JSONResponse(await ask_engine(request, body.as_text(asked.get("model")), path, asked))
 
     async def no_websocket(request: Request) -> Response:

@@ -68,7 +68,7 @@ def describe_model(status: ModelStatus, file_cache: FileCache) -> ModelView:
         view = replace(
             view, weights_sha256=known.weights_sha256, context=known.context, mtp=known.mtp, device=known.device
         )
-        view.condition = known
+        view.condition, view.template_cannot = known, known.template_cannot
         view.memory_bytes, view.gpu_memory_bytes = engine.process.resident_bytes(), sum(on_gpus.values()) or None
     elif model.path:
         try:

@@ -26,6 +26,7 @@ class ModelView(Struct, kw_only=True):
     context: int | None = None
     mtp: bool | None = None
     device: str | None = None
+    template_cannot: tuple[str, ...] | None = None  # known while it is loaded
     memory_bytes: int | None = None
     gpu_memory_bytes: int | None = None
     condition: Condition | None = None  # while it is loaded

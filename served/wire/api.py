@@ -46,7 +46,6 @@ class Api(ABC):
     prompt_keys: tuple[str, ...] = ("messages", "tools")
     part_types: tuple[str, ...] = ()  # of a message's content, that the engine takes from any model
     text_type = "text"
-    ignored_options: tuple[str, ...] = ()
     limit_key = "max_tokens"
     merges_extra_params = True
     engine_reports_limits = True  # the engine says when a limit stopped a reply

@@ -21,15 +21,6 @@ class Chat(Api):
     count_path: str | None = "/v1/chat/completions/input_tokens"
     merges_extra_params = False
     part_types: tuple[str, ...] = ("text", "tool_reference")
-    ignored_options: tuple[str, ...] = (
-        "functions",
-        "function_call",
-        "prediction",
-        "modalities",
-        "audio",
-        "web_search_options",
-        "verbosity",
-    )
 
     def conversation(self, body: Json) -> Conversation:
         tools = [Tool.of(as_object(tool.get("function"))) for tool in as_objects(body.get("tools"))]
@@ -37,6 +28,8 @@ class Chat(Api):
 
     def mend(self, repaired: Repaired) -> None:
         messages = message_list(repaired.body, "messages")
+        if repaired.body.get("functions") or any(message.get("function_call") for message in messages):
+            raise RequestError(400, "The model would not see `functions` or their calls. Send them as `tools`.")
         messages = [_mend_message(repaired, f"messages[{n}]", message) for n, message in enumerate(messages)]
         demote_late_system(repaired, messages, "messages", has_system=False)
         results_first(repaired, "messages", lambda m: bool(m.get("tool_calls")), lambda m: m.get("role") == "tool")
@@ -100,7 +93,6 @@ class Completions(Chat):
     count_path = None
     prompt_keys = ("prompt",)
     part_types = ()
-    ignored_options: tuple[str, ...] = ("suffix", "best_of")
 
     def conversation(self, body: Json) -> Conversation:
         given = body.get(self.prompt_keys[0])
@@ -121,7 +113,6 @@ class Embeddings(Completions):
     generates = follows_run = False
     unsupported = "does not make embeddings. Set embeddings = true for it."
     prompt_keys = ("input",)
-    ignored_options = ("dimensions",)
 
     def mend(self, repaired: Repaired) -> None:
         given = repaired.body.get("input")
@@ -134,6 +125,9 @@ def _mend_message(repaired: Repaired, place: str, message: Json) -> Json:
     if message.get("role") == "function":
         repaired.repairs.append(f"{place}: function message sent as a tool message")
         message = message | {"role": "tool"}
+    if (reasoning := _reasoning(message)) and reasoning != message.get("reasoning_content"):
+        repaired.repairs.append(f"{place}: sent its reasoning as reasoning_content")
+        message = message | {"reasoning_content": reasoning}
     if not isinstance(content, str | list) and not (content is None and message.get("tool_calls")):
         repaired.repairs.append(f"{place}: sent its content as text")
         message = message | {"content": "" if content is None else json.dumps(content, ensure_ascii=False)}
@@ -151,13 +145,17 @@ def _mend_message(repaired: Repaired, place: str, message: Json) -> Json:
     return rest | ({"tool_calls": calls} if calls else {"content": rest.get("content") or ""})
 
 
+def _reasoning(message: Json) -> str:
+    return as_text(message.get("reasoning_content") or message.get("reasoning") or message.get("reasoning_text"))
+
+
 def _message(message: Json) -> Message:
     role = role_of(message)
     blocks = _content(message.get("content"))
     if role == "tool":
         call_id = as_text(message.get("tool_call_id"))
         return Message(role, [Block("result", b.text, call_id) if b.kind == "text" else b for b in blocks])
-    if reasoning := as_text(message.get("reasoning_content")):
+    if reasoning := _reasoning(message):
         blocks.insert(0, Block("reasoning", reasoning))
     for call in as_objects(message.get("tool_calls")):
         function = as_object(call.get("function"))

@@ -1,13 +1,11 @@
 """Repairs of a history, for every API. Whatever the engine refuses there ends the run, since it stays."""
 
-import itertools
 import json
 from collections.abc import Callable
 from typing import Any
 
 from served.records import Json
 from served.wire.api import Repaired
-from served.wire.body import as_objects
 from served.wire.sse import json_object
 
 
@@ -35,34 +33,6 @@ def results_first(
             repaired.repairs.append(f"{key}[{index}]: moved a tool's result up to its call")
         ordered.append(message)
     repaired.body[key] = ordered + waiting
-
-
-def merge_repeated_roles(repaired: Repaired, key: str, text_type: str) -> None:
-    """For a template that wants the user and the assistant to take turns."""
-
-    def role(message: Json) -> Any:
-        is_plain = message.keys() <= {"role", "content", "type", "id", "status"} and message.get("role") in (
-            "user",
-            "assistant",
-        )
-        has_tools = any(str(part.get("type")).startswith("tool_") for part in as_objects(message.get("content")))
-        return (
-            message["role"]
-            if is_plain and not has_tools and isinstance(message.get("content"), str | list)
-            else object()
-        )
-
-    def parts(content: str | list[Json]) -> list[Json]:
-        return [{"type": text_type, "text": content}] if isinstance(content, str) else content
-
-    merged: list[Json] = []
-    for _, same in itertools.groupby(repaired.body[key], role):
-        first, *rest = same
-        if rest:
-            repaired.repairs.append(f"{key}[{len(merged)}]: joined {first['role']} messages, as the template wants")
-            first = first | {"content": [part for each in (first, *rest) for part in parts(each["content"])]}
-        merged.append(first)
-    repaired.body[key] = merged
 
 
 def object_arguments(repaired: Repaired, place: str, given: Any) -> Json | None:

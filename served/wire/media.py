@@ -1,5 +1,6 @@
 """Puts a note in place of whatever the model cannot be shown. An image stays in an agent's history for good."""
 
+import json
 from typing import Any
 
 from served.errors import RequestError
@@ -51,6 +52,8 @@ def replace_unseen(api: Api, repaired: Repaired, modalities: tuple[str, ...]) ->
 
 
 def _text_of(part: Any) -> str | None:
+    if as_text(as_object(part).get("type")).endswith(("_tool_use", "_tool_result", "search_result")):
+        return json.dumps(part, ensure_ascii=False)
     source = as_object(as_object(part).get("source"))
     given = (
         part,

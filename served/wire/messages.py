@@ -14,7 +14,7 @@ from served.wire.options import allow_only, set_options
 from served.wire.reply import Reply
 
 BILLING = "x-anthropic-billing-header:"
-_DROPPED = ("redacted_thinking", "server_tool_use", "mcp_tool_use")
+FAILED = "The call failed:\n"
 _REQUIRED: dict[str, Json] = {"thinking": {"signature": ""}, "tool_use": {"input": {}}}  # the engine leaves these out
 _STOP_REASONS: dict[str, StopReason] = {
     "tool_use": "tool_call",
@@ -35,8 +35,7 @@ class Messages(Api):
     path = "/v1/messages"
     count_path: str | None = "/v1/messages/count_tokens"
     prompt_keys = ("messages", "system", "tools")
-    part_types = ("text", "thinking", "tool_use", "tool_result", "tool_reference", *_DROPPED)
-    ignored_options = ("context_management", "mcp_servers", "container")
+    part_types = ("text", "thinking", "tool_use", "tool_result", "tool_reference", "redacted_thinking")
     named_events = True
     start_event = "message_start"
     last_events = ("message_stop", "error")
@@ -210,7 +209,13 @@ def _mend_message(repaired: Repaired, place: str, message: Json) -> list[Json]:
         kind = as_object(block).get("type")
         if kind == "tool_use" and not isinstance(given := block.get("input"), dict):
             block = block | {"input": json.loads(text_arguments(repaired, place, given))}
-        if kind in _DROPPED:
+        if kind == "tool_result" and block.get("is_error") is True:
+            repaired.repairs.append(f"{place}: said in a result that the call failed")
+            said = block.get("content") or ""
+            block = block | {
+                "content": [{"type": "text", "text": FAILED}, *said] if isinstance(said, list) else f"{FAILED}{said}"
+            }
+        if kind == "redacted_thinking":
             repaired.not_shown.append(f"{place}: a {kind} block")
         (results if kind == "tool_result" else rest).append(block)
     if results and rest:

@@ -71,11 +71,3 @@ def fit_effort(api: Api, repaired: Repaired, condition: Condition) -> None:
             reasoning_effort=nearest,
             **inner,
         )
-
-
-def note_ignored(api: Api, repaired: Repaired) -> None:
-    for key in api.ignored_options:
-        outer, _, inner = key.partition(".")
-        value = as_object(repaired.body.get(outer)).get(inner) if inner else repaired.body.get(outer)
-        if value and value not in ("disabled", ["text"]):
-            repaired.not_shown.append(f"the option {key}, which the engine does not act on")

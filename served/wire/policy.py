@@ -2,12 +2,15 @@
 
 from served import sampler, variables
 from served.records import Condition, Json
-from served.wire import history, media, options
+from served.wire import chat_form, media, options
 from served.wire.api import LIMIT_KEYS, Api, Repaired
 from served.wire.body import as_count
+from served.wire.control_tokens import ESCAPED, escaped
+from served.wire.ignored import note_ignored
+from served.wire.reshape import reshaped
 
 
-def fit(api: Api, repaired: Repaired, condition: Condition) -> None:
+def fit(api: Api, repaired: Repaired, condition: Condition, control_tokens: tuple[str, ...] = ()) -> None:
     if api.generates:
         _impose(api, repaired, condition)
     if condition.upstream_model and repaired.body.get("model") != condition.upstream_model:
@@ -15,13 +18,25 @@ def fit(api: Api, repaired: Repaired, condition: Condition) -> None:
         repaired.repairs.append(f"named the model {condition.upstream_model}")
     if condition.upstream:
         return
-    options.note_ignored(api, repaired)
+    note_ignored(api, repaired)
     if api.part_types:
         options.honour_thinking(api, repaired)
         options.fit_effort(api, repaired, condition)
         media.replace_unseen(api, repaired, condition.modalities)
-        if condition.template_alternates and isinstance(repaired.body.get(api.prompt_keys[0]), list):
-            history.merge_repeated_roles(repaired, api.prompt_keys[0], api.text_type)
+        _fit_to_template(api, repaired, condition, control_tokens)
+
+
+def _fit_to_template(api: Api, repaired: Repaired, condition: Condition, control_tokens: tuple[str, ...]) -> None:
+    sent = {key: repaired.body[key] for key in api.prompt_keys if key in repaired.body}
+    if (as_text := escaped(sent, control_tokens)) != sent:
+        repaired.body = repaired.body | as_text
+        repaired.repairs.append(ESCAPED)
+    prompt = {"messages": chat_form.messages_of(api, repaired.body), "tools": repaired.body.get("tools")}
+    changed, notes = reshaped(prompt, condition.template_repairs)
+    repaired.repairs += notes
+    if "messages" in changed:
+        repaired.body = chat_form.with_messages(api, repaired.body, changed.pop("messages"))
+    repaired.body = repaired.body | changed
 
 
 def _impose(api: Api, repaired: Repaired, condition: Condition) -> None:

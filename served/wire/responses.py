@@ -26,7 +26,6 @@ class Responses(Api):
     engine_reports_limits = False
     part_types = ("input_text", "output_text", "reasoning_text", "refusal")
     text_type = "input_text"
-    ignored_options = ("truncation", "background", "prompt", "max_tool_calls", "context_management", "text.verbosity")
     reports_reasoning_tokens = named_events = True
     start_event = "response.created"
     last_events = ("response.completed", "response.incomplete", "response.failed", "error")

@@ -119,7 +119,12 @@ def mend_item(repaired: Repaired, index: int, sent: Json) -> Json | None:
             repaired.repairs.append(f"{place}: gave an assistant message its type")
             return item | {"type": "message"}
         return item
-    what = "a reasoning item with no text" if kind == "reasoning" else f"an item of type {as_text(kind)[:40] or 'none'}"
-    repaired.repairs.append(f"{place}: removed {what}")
-    repaired.not_shown.append(f"{place}: {what}")
-    return None
+    if kind == "reasoning":
+        repaired.repairs.append(f"{place}: removed a reasoning item with no text")
+        repaired.not_shown.append(f"{place}: a reasoning item with no text")
+        return None
+    if kind == "item_reference" or item.keys() <= {"id"} or item.get("encrypted_content"):
+        raise RequestError(400, f"{place} stands for something that served does not have. Send every item whole.")
+    repaired.repairs.append(f"{place}: sent an item of type {as_text(kind)[:40] or 'none'} as text")
+    role = "assistant" if as_text(kind).endswith("_call") else "user"
+    return {"type": "message", "role": role, "content": json.dumps(item, ensure_ascii=False)}

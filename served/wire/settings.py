@@ -29,12 +29,12 @@ def settings_in(body: Json, recorded_apart: Collection[str], *, merges_extra_par
     for key, value in body.items():
         if key == "extra_params" and merges_extra_params and isinstance(value, dict):
             value = settings_in(value, recorded_apart) or None
-        if not (value is None or key in recorded_apart or key in sampler.OVERRIDABLE or _is_harmless(key)):
+        if not (value is None or key in recorded_apart or key in sampler.OVERRIDABLE or is_harmless(key)):
             kept[key] = value
     return _bounded(kept)
 
 
-def _is_harmless(key: str) -> bool:
+def is_harmless(key: str) -> bool:
     return len(key) < 64 and bool(_HARMLESS.fullmatch(key))
 
 
