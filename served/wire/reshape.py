@@ -144,13 +144,6 @@ def _system_in_user(messages: list[Json]) -> list[Json]:
     return [_as_one(messages[:2]) | {"role": "user"}, *messages[2:]]
 
 
-def _name_results(messages: list[Json]) -> list[Json]:
-    names = {call["id"]: call["function"]["name"] for message in messages for call in calls_of(message)}
-    return [
-        {"name": name} | each if (name := names.get(as_text(each.get("tool_call_id")))) else each for each in messages
-    ]
-
-
 def _short_ids(messages: list[Json]) -> list[Json]:
     def short(given: Any) -> str:
         text = as_text(given)
@@ -191,7 +184,6 @@ REPAIRS = {  # in the order in which they are made
     "text_apart": Repair("messages", _text_apart, "sent the text beside a call as a message of its own"),
     "text_in_result": Repair("messages", _text_in_result, "sent the text beside a call with its result"),
     "system_in_user": Repair("messages", _system_in_user, "added the system message to the user's"),
-    "name_results": Repair("messages", _name_results, "gave results the names of their tools"),
     "short_ids": Repair("messages", _short_ids, "gave calls ids of nine characters"),
     "array_items": Repair("tools", _with_items, "gave `items` to arrays in the tools' schemas"),
 }
