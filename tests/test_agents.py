@@ -1,5 +1,6 @@
 """The real agents. Opt in with scripts/test-agents."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -153,7 +154,8 @@ def test_a_run_that_compacts_has_one_first(scripted, tmp_path, client):
     assert run["compactions"] >= 1
     assert "unknown" not in run["kinds"]
     steps = [step for step in harbor_reads(daemon, run["id"])["steps"] if step["metrics"]]
-    assert sum(step["extra"]["request"]["kind"] == "compaction" for step in steps) == run["compactions"]
+    kinds = [kind for kind, _ in itertools.groupby(step["extra"]["request"]["kind"] for step in steps)]
+    assert kinds.count("compaction") == run["compactions"]
     assert steps[0]["observation"]["results"][0]["source_call_id"] == steps[0]["tool_calls"][0]["tool_call_id"]
     assert (run["verdict"], daemon.json("alarms")) == ("clean", [])
 

@@ -208,3 +208,18 @@ def test_tasks_that_differ_only_in_a_path_are_different_tasks(traffic):
         one = Run(task=f"Do what tasks/{name}.md asks for.", files={"./AGENTS.md": sentences(i, 20)})
         traffic.send(one.request())
     assert traffic.verdicts() == ["clean"] * 5
+
+
+def test_a_short_reply_to_the_same_task_does_not_tie_one_client_to_anothers_run(traffic):
+    done, task = ReplyText(reasoning="", text="Done.", tool_calls=()), user_says("Rename the flag.")
+
+    def send(client, *messages):
+        body = {"model": "m", "messages": list(messages), "tools": TOOLS}
+        traffic.send(("/v1/chat/completions", body, {"user-agent": client}), said=done)
+
+    for client in ("one/1", "two/1"):
+        send(client, system_says(sentences(client, 40)), task)
+    send(
+        "two/1", system_says(sentences("memory", 9)), task, assistant_says("Done."), user_says("Note what you learned.")
+    )
+    assert [run for run, _ in traffic.placed()] == [0, 1, 1]

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from served.gateway.capture import MODEL
-from served.ledger import bodies, facts
+from served.ledger import bodies, facts, replies
 from served.ledger.store import Ledger
 from served.prompt import clients
 from served.records import Arrival
@@ -94,7 +94,8 @@ def test_the_general_path_fires_and_stays_quiet_without_the_clients_own_code(bat
     with Ledger(batch[0].state) as ledger:
         for number in numbers:
             arrival, body = facts.get(ledger, Arrival, number), json.loads(bodies.load(ledger, number))
-            traffic.send((f"/v1/{'responses' if 'input' in body else 'chat/completions'}", body, arrival.headers))
+            path = f"/v1/{'responses' if 'input' in body else 'chat/completions'}"
+            traffic.send((path, body, arrival.headers), said=replies.load(ledger, number))
     if client == "qwen-code":  # it writes a file into every home, which only its own code knows for no leak
         own = traffic.firing()[0]
         assert (own["rule"], own["explanation"].count("instructions")) == ("outside", 1)

@@ -77,10 +77,11 @@ def marks_in(text: str) -> set[str]:
     return set(map(mark_of, (*phrases(text), *_ID.findall(text[-2 * _MOST_CHARACTERS :]))))
 
 
-def _reply_digest(text: str, asked: Message | None) -> str:
-    """A short reply is known only together with the start of what it answered."""
+def _reply_digest(client: str, text: str, asked: Message | None) -> str:
+    """A short reply is known only together with its client and the start of what it answered."""
     said, question = words(text[:2000]), asked.blocks[-1].text.strip() if asked and asked.blocks else ""
-    return digest(*said, *(words(question.partition("\n\n")[0][:500]) if len(said) < 12 else ()))[:16]
+    context = (client, *words(question.partition("\n\n")[0][:500])) if len(said) < 12 else ()
+    return digest(*said, *context)[:16]
 
 
 def fingerprint_of(identity: Identity, conversation: Conversation, settings: Json | None) -> RequestFingerprint:
@@ -102,7 +103,9 @@ def fingerprint_of(identity: Identity, conversation: Conversation, settings: Jso
         thread=thread.hexdigest()[:24],
         ancestors=tuple(ancestors[:-3:-1]),
         last_call=last_call and last_call[:200],
-        last_reply=_reply_digest(*last_exchange) if last_exchange and last_exchange[0].strip() else None,
+        last_reply=_reply_digest(identity.client, *last_exchange)
+        if last_exchange and last_exchange[0].strip()
+        else None,
         system=digest(conversation.head_text)[:24],
         opening=digest(*words(conversation.head_text[:200])[:_PHRASE_WORDS])[:12],
         tools=digest(*sorted(tool.name for tool in conversation.tools))[:12],
@@ -135,7 +138,7 @@ def with_reply(fingerprint: RequestFingerprint, conversation: Conversation, said
     ids = _ID.findall(said.tool_calls[-1].id)[-1:] if said.tool_calls else ()
     return replace(
         fingerprint,
-        reply=_reply_digest(said.text, asked) if said.text.strip() else None,
+        reply=_reply_digest(fingerprint.identity.client, said.text, asked) if said.text.strip() else None,
         passages=(
             text if len(text := marks(said.text)) > 1 else (),
             *map(marks, values),
