@@ -37,6 +37,9 @@ def test_a_transcript_shows_each_thing_once_through_a_subagent_and_a_compaction(
     assert [step["source"] for step in atif["steps"][:3]] == ["system", "user", "agent"]
     assert atif["steps"][2]["observation"]["results"][1] == {"source_call_id": "c1", "content": "RESULT"}
     assert atif["subagent_trajectories"][0]["steps"][-1]["message"] == "CHILD"
+    assert {each["session_id"] for each in (atif, *atif["subagent_trajectories"])} == {"r"}
+    (reference,) = atif["steps"][2]["observation"]["results"][0]["subagent_trajectory_ref"]
+    assert reference["trajectory_id"] == atif["subagent_trajectories"][0]["trajectory_id"] != atif["trajectory_id"]
 
 
 def test_wall_time_is_split_with_each_moment_counted_once(traffic):

@@ -28,7 +28,7 @@ def trajectory(transcript: Transcript) -> Json:
         _add(lines.setdefault(name, []), turn)
     agent = {"name": run.client, "version": transcript.client_version or "unknown", "model_name": run.model}
     own = lines.pop("") or lines.pop(next(iter(lines)))
-    return _trajectory(run.id, agent | {"tool_definitions": transcript.tools}, own) | {
+    return _trajectory(run.id, run.id, agent | {"tool_definitions": transcript.tools}, own) | {
         "final_metrics": {
             "total_prompt_tokens": run.prompt_tokens,
             "total_completion_tokens": run.output_tokens,
@@ -36,15 +36,16 @@ def trajectory(transcript: Transcript) -> Json:
             "total_steps": len(own),
         },
         "extra": {"verdict": run.verdict, "verdict_reason": run.verdict_reason, "tags": run.tags},
-        "subagent_trajectories": [_trajectory(name, agent, steps) for name, steps in lines.items()] or None,
+        "subagent_trajectories": [_trajectory(run.id, name, agent, steps) for name, steps in lines.items()] or None,
     }
 
 
-def _trajectory(name: str, agent: Json, steps: list[Json]) -> Json:
+def _trajectory(run_id: str, name: str, agent: Json, steps: list[Json]) -> Json:
+    """`session_id` names the run, which its sub-agents share. `trajectory_id` tells them apart."""
     numbered = [{"step_id": number} | step for number, step in enumerate(steps, 1)]
     return {
         "schema_version": SCHEMA_VERSION,
-        "session_id": name,
+        "session_id": run_id,
         "trajectory_id": name,
         "agent": agent,
         "steps": numbered,
