@@ -45,6 +45,8 @@ class ResponseWriter:
             self.started = True
             streaming = self._exchange.stream and self.status == 200
             kind = {"content-type": "text/event-stream" if streaming else "application/json"}
+            if streaming:
+                kind["x-accel-buffering"] = "no"  # or nginx collects the events before it passes them on
             headers = kind | {"cache-control": "no-store"} | self.headers
             if self._recorded:
                 headers["x-served-request"] = str(self._recorded.result())

@@ -60,6 +60,7 @@ class Api(ABC):
     named_events = False
     start_event: str | None = None
     last_events: tuple[str, ...] = ()
+    end_marker = b"data: [DONE]\n\n"  # follows the event that says why the reply stopped
 
     @abstractmethod
     def conversation(self, body: Json) -> Conversation:
@@ -131,9 +132,9 @@ class Api(ABC):
         """What the client expects in place of an engine's event or whole reply. None if that is the same."""
         return None
 
-    def conclude(self, data: Json, reply: Reply, reasoning_tokens: int) -> bool:
-        """Corrects a closing event by what is known once the engine has stopped, and says whether that changed it."""
-        return False
+    def conclude(self, data: Json, reply: Reply, reasoning_tokens: int) -> list[Json] | None:
+        """Like `translate`, for a closing event and by what is known once the engine has stopped."""
+        return None
 
     def discount(self, data: Json, primed: Primed) -> bool:
         """Moves primed tokens from cached to computed, which they were, and says whether that changed the event."""
@@ -153,19 +154,19 @@ class Api(ABC):
         """The event named by `start_event`, for when the engine leaves it out or has not come to it yet."""
         raise NotImplementedError
 
-    def keep_id(self, data: Json, reply: Reply, *, started: bool) -> bool:
-        """Holds a stream to the id that it opened with, which may be served's. Says whether that changed the event."""
+    def follow_on(self, data: Json, reply: Reply, *, started: bool) -> bool:
+        """Keeps to the id and numbering that a stream opened with, maybe served's. Says whether the event changed."""
         return False
 
     def keepalive(self, model: str, reply: Reply, *, started: bool) -> tuple[bytes, bool]:
         """Bytes that keep a waiting client from giving up, and whether the stream has started after them."""
-        return b": waiting\n\n", started
+        return sse.COMMENT, started
 
     def encode(self, data: Json) -> bytes:
         return sse.encode(data, named=self.named_events)
 
     def encode_stream(self, events: list[Json]) -> bytes:
-        return b"".join(map(self.encode, events)) + (b"" if self.named_events else b"data: [DONE]\n\n")
+        return b"".join(map(self.encode, events)) + (b"" if self.named_events else self.end_marker)
 
     def error_body(self, error: RequestError) -> Json:
         message = error.message
@@ -177,7 +178,7 @@ class Api(ABC):
         kind = "server_error" if error.status >= 500 else "invalid_request_error"
         return {"error": {"message": message, "type": kind, "param": None, "code": error.code}}
 
-    def error_event(self, error: RequestError, model: str, reply: Reply) -> bytes:
+    def error_event(self, error: RequestError, model: str, reply: Reply, *, started: bool) -> bytes:
         if error.status >= 500:  # with no status to go by, pi retries on these words
             error = RequestError(error.status, f"Server error {error.status}: {error.message}", error.code)
         return self.encode_stream([self.error_body(error)])
@@ -215,7 +216,7 @@ def read_usage(usage: Json, counts: Counts, prompt: str, output: str) -> None:
         details = as_object(usage.get(f"{prompt}_details"))
         counts.prompt_tokens, counts.output_tokens = as_count(usage.get(prompt)), as_count(usage.get(output))
         counts.cached_tokens = as_count(details.get("cached_tokens"))
-        counts.cache_write_tokens = as_count(details.get("cache_write_tokens"))
+        counts.cache_write_tokens = as_count(details.get("cache_write_tokens", details.get("created_cache_tokens")))
         counts.reasoning_tokens = as_count(as_object(usage.get(f"{output}_details")).get("reasoning_tokens"))
 
 

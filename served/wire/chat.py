@@ -66,7 +66,7 @@ class Chat(Api):
                 key = call.get("index", call_id or next(reversed(reply.calls), 0)) if "delta" in choice else position
                 reply.add(reply.call(key, call_id, as_text(function.get("name"))).arguments, function.get("arguments"))
             if finish := choice.get("finish_reason"):
-                reply.closing = True
+                reply.closing, reply.aborted = True, finish in ("abort", "error")
                 reply.stop_reason = "output_limit" if finish == "length" else "tool_call" if reply.calls else "end"
         read_usage(as_object(data.get("usage")), reply.counts, "prompt_tokens", "completion_tokens")
         read_timings(data, reply.counts)

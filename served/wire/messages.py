@@ -6,6 +6,7 @@ from typing import Any
 
 from served.errors import ContextOverflowError, RequestError
 from served.records import Counts, Json, StopReason
+from served.wire import messages_output, sse
 from served.wire.api import Api, Counting, Primed, Repaired, message_list
 from served.wire.body import as_count, as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
@@ -15,7 +16,6 @@ from served.wire.reply import Reply
 
 BILLING = "x-anthropic-billing-header:"
 _DROPPED = ("redacted_thinking", "server_tool_use", "mcp_tool_use")
-_REQUIRED: dict[str, Json] = {"thinking": {"signature": ""}, "tool_use": {"input": {}}}  # the engine leaves these out
 _STOP_REASONS: dict[str, StopReason] = {
     "tool_use": "tool_call",
     "max_tokens": "output_limit",
@@ -40,6 +40,7 @@ class Messages(Api):
     named_events = True
     start_event = "message_start"
     last_events = ("message_stop", "error")
+    end_marker = sse.encode({"type": "message_stop"}, named=True)
     counts_prompt_at_start = True
 
     def conversation(self, body: Json) -> Conversation:
@@ -148,24 +149,19 @@ class Messages(Api):
         return {"type": "message_start", "message": head | rest}
 
     def translate(self, data: Json, repaired: Repaired, reply: Reply) -> list[Json] | None:
-        changed = False
-        for block in (as_object(data.get("content_block")), *as_objects(data.get("content"))):
-            if (needed := _REQUIRED.get(as_text(block.get("type")))) and not needed.keys() <= block.keys():
-                block |= needed | block
-                changed = True
-        return [data] if changed else None
+        return messages_output.translate(data, reply.outline)
 
-    def conclude(self, data: Json, reply: Reply, reasoning_tokens: int) -> bool:
+    def conclude(self, data: Json, reply: Reply, reasoning_tokens: int) -> list[Json] | None:
         stop = as_object(data.get("delta")) or data
         if "stop_reason" not in stop:
-            return False
+            return None
         if reply.stop_reason == "context":
             stop["stop_reason"] = "model_context_window_exceeded"
         elif stop["stop_reason"] == "end_turn" and stop.get("stop_sequence"):
             stop["stop_reason"] = "stop_sequence"
         if reply.counts.prompt_tokens is not None:  # in case the start event was left out, or was served's own
             data["usage"] = as_object(data.get("usage")) | _prompt_usage(reply.counts)
-        return True
+        return [data]
 
     def keepalive(self, model: str, reply: Reply, *, started: bool) -> tuple[bytes, bool]:
         return self.encode({"type": "ping"}), started

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from served.records import Counts, Json, ReplyText, StopReason, ToolCall
+from served.wire.outline import Outline
 
 MAX_KEPT_BYTES = 32 << 20
 
@@ -25,8 +26,8 @@ class Reply:
     stop_reason: StopReason | None = None
     has_output: bool = False
     closing: bool = False  # the client would take the reply as whole from this event on
-    item_indexes: dict[str, int] = field(default_factory=dict)
-    freeform_items: set[str] = field(default_factory=set)
+    aborted: bool = False  # its server gave up on it, and sent that as an ordinary ending
+    outline: Outline = field(default_factory=Outline)
     events_sent: int = 0
     # Bytes, since a list of one string for each token takes ten times the memory.
     reasoning: bytearray = field(default_factory=bytearray)

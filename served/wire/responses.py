@@ -8,7 +8,7 @@ from served.errors import RequestError
 from served.records import Counts, Json
 from served.wire import responses_output
 from served.wire.api import Api, Counting, Repaired, message_list, read_timings, read_usage
-from served.wire.body import as_object, as_objects, as_text
+from served.wire.body import as_count, as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
 from served.wire.history import demote_late_system, results_first
 from served.wire.options import allow_only, set_options
@@ -28,6 +28,7 @@ class Responses(Api):
     text_type = "input_text"
     ignored_options = ("truncation", "background", "prompt", "max_tool_calls", "context_management", "text.verbosity")
     reports_reasoning_tokens = named_events = True
+    end_marker = b""
     start_event = "response.created"
     last_events = ("response.completed", "response.incomplete", "response.failed", "error")
 
@@ -101,17 +102,20 @@ class Responses(Api):
     def translate(self, data: Json, repaired: Repaired, reply: Reply) -> list[Json] | None:
         return responses_output.translate(data, repaired, reply)
 
-    def conclude(self, data: Json, reply: Reply, reasoning_tokens: int) -> bool:
+    def conclude(self, data: Json, reply: Reply, reasoning_tokens: int) -> list[Json] | None:
         return responses_output.conclude(data, reply, reasoning_tokens)
 
     def stream_start(self, model: str, reply: Reply) -> Json:
         return numbered({"type": "response.created", "response": blank_response(model, reply, "in_progress")}, reply)
 
-    def keep_id(self, data: Json, reply: Reply, *, started: bool) -> bool:
-        response = as_object(data.get("response"))
-        changed: bool = started and response.get("id", reply.id) != reply.id
-        if changed:
-            response["id"] = reply.id
+    def follow_on(self, data: Json, reply: Reply, *, started: bool) -> bool:
+        response, changed = as_object(data.get("response")), False
+        if started and response.get("id", reply.id) != reply.id:
+            response["id"], changed = reply.id, True
+        if (number := as_count(data.get("sequence_number"))) is not None:
+            changed |= number < reply.events_sent
+            reply.events_sent = max(number, reply.events_sent)
+            numbered(data, reply)
         return changed
 
     def keepalive(self, model: str, reply: Reply, *, started: bool) -> tuple[bytes, bool]:
@@ -142,12 +146,13 @@ class Responses(Api):
             {"type": "response.completed", "response": whole},
         ]
 
-    def error_event(self, error: RequestError, model: str, reply: Reply) -> bytes:
+    def error_event(self, error: RequestError, model: str, reply: Reply, *, started: bool) -> bytes:
         body = self.error_body(error)["error"]
         # Codex retries every code but the few that it knows to be final.
-        code = error.code or ("server_error" if error.status >= 500 else "invalid_prompt")
+        code = "server_error" if error.status >= 500 else error.code or "invalid_prompt"
         failed = blank_response(model, reply, "failed") | {"error": {"code": code, "message": body["message"]}}
-        return self.encode(numbered({"type": "response.failed", "response": failed}, reply))
+        start = [] if started else [self.stream_start(model, reply)]
+        return self.encode_stream([*start, numbered({"type": "response.failed", "response": failed}, reply)])
 
 
 class CountResponses(Counting, Responses):

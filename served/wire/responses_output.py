@@ -6,12 +6,18 @@ import time
 from served.records import CUT_OFF, Json
 from served.wire.api import Repaired
 from served.wire.body import as_object, as_objects, as_text
+from served.wire.outline import Kind, Outline, Step
 from served.wire.reply import Reply
 from served.wire.responses_input import flat_name, packed_summary, summary_in
-from served.wire.sse import json_object
+from served.wire.responses_items import events_of, freeform_input, item_of
 
-_TEXT_DELTAS = {
-    f"response.{name}.delta" for name in ("output_text", "refusal", "reasoning_text", "reasoning_summary_text")
+_PIECES: dict[str, Kind] = {
+    "response.reasoning_text.delta": "reasoning",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.output_text.delta": "text",
+    "response.refusal.delta": "text",
+    "response.function_call_arguments.delta": "call",
+    "response.custom_tool_call_input.delta": "call",
 }
 _ECHOED: Json = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
 
@@ -22,56 +28,61 @@ def blank_response(model: str, reply: Reply, status: str) -> Json:
 
 
 def numbered(event: Json, reply: Reply) -> Json:
+    event["sequence_number"] = reply.events_sent
     reply.events_sent += 1
-    return event | {"sequence_number": reply.events_sent - 1}
+    return event
 
 
 def translate(data: Json, repaired: Repaired, reply: Reply) -> list[Json]:
-    kind, item = as_text(data.get("type")), as_object(data.get("item"))
+    """The last item stays open, and the last event has no number, until `conclude` knows why the reply stopped."""
+    kind, outline = as_text(data.get("type")), reply.outline
+    if kind in _PIECES and not repaired.compacts:
+        events = events_of(outline.add(_PIECES[kind], as_text(data.get("delta"))))
+        if events and "timings" in data:
+            events[-1]["timings"] = data["timings"]
+        return [numbered(event, reply) for event in events]
     response = as_object(data.get("response")) if kind else data
     if response.get("object") == "response":
         reply.note_id(response.get("id"))
         blank = blank_response(as_text(repaired.sent.get("model")), reply, "")
         echo = {key: repaired.sent[key] for key in _ECHOED if repaired.sent.get(key) is not None}
         response |= blank | echo | response
+    if kind in ("response.created", "response.in_progress"):
+        return [numbered(data, reply)]
     if repaired.compacts:
         return _as_compaction(data, response, reply)
-    for call in (item, *as_objects(response.get("output"))):
-        if call.get("type") == "function_call":
-            _restore_call(call, repaired, reply)
-    if not kind:
+    if kind in ("", "error", "response.failed"):
+        if "output" in data:
+            data["output"] = [_as_asked(item, repaired) for item in as_objects(data["output"])]
         return [data]
-    # The engine leaves out the positions by which OpenAI's own client assembles a stream.
-    if item_id := as_text(data.get("item_id") or item.get("id")):
-        data["output_index"] = reply.item_indexes.setdefault(item_id, len(reply.item_indexes))
-    if kind.startswith("response.output_text."):
-        data.setdefault("logprobs", [])
-    if "item_id" in data and "function_call" not in kind:
-        data.setdefault("content_index", 0)
-    if as_object(data.get("part")).get("type") == "output_text":
-        data["part"].setdefault("annotations", [])
-    if "function_call_arguments" in kind and item_id in reply.freeform_items:
-        return []  # its text is inside JSON until the end
-    before = []
-    if kind == "response.output_item.done" and item.get("type") in ("custom_tool_call", "function_call"):
-        name, key = (
-            ("function_call_arguments", "arguments") if "arguments" in item else ("custom_tool_call_input", "input")
-        )
-        place = {"item_id": item_id, "output_index": data["output_index"]}
-        before = [{"type": f"response.{name}.delta", "delta": item[key]} | place] * (key == "input")
-        before.append({"type": f"response.{name}.done", key: item[key]} | place)
-    return [numbered(event, reply) for event in (*before, data)]
+    if (item := as_object(data.get("item"))).get("type") == "function_call" and kind.endswith(".added"):
+        return [numbered(event, reply) for event in events_of(outline.call(_as_asked(item, repaired)))]
+    if kind != "response.completed":
+        return []
+    steps = [step for item in as_objects(response["output"]) for step in _rest_of(item, outline, repaired)]
+    events = [numbered(event, reply) for event in events_of(steps + outline.flush())]
+    response["output"] = [item_of(part) for part in outline.parts]
+    return [*events, data]
 
 
-def _restore_call(call: Json, repaired: Repaired, reply: Reply) -> None:
-    name = as_text(call.get("name"))
+def _rest_of(item: Json, outline: Outline, repaired: Repaired) -> list[Step]:
+    """What the engine parses only once it has stopped is in its last event, and in no delta."""
+    kind: Kind = "call" if "arguments" in item else "reasoning" if item.get("type") == "reasoning" else "text"
+    steps = outline.call(_as_asked(item, repaired)) if kind == "call" else outline.flush()
+    parts = (p for p in outline.parts if p.kind == kind and (kind != "call" or p.head["id"] == item["id"]))
+    sent = b"".join(part.said for part in parts).decode()
+    whole = item["arguments"] if kind == "call" else "".join(part["text"] for part in item["content"])
+    return steps + outline.add(kind, whole[len(sent) :] if whole.startswith(sent) else "")
+
+
+def _as_asked(item: Json, repaired: Repaired) -> Json:
+    """A call, with the name and the type that the client gave its tool."""
+    item, name = dict(item), as_text(item.get("name"))
     if origin := repaired.namespaced.get(name):
-        call["namespace"], call["name"] = origin
+        item["namespace"], item["name"] = origin
     if name in repaired.freeform:
-        arguments = as_text(call.pop("arguments", ""))
-        given = (json_object(arguments.encode()) or {}).get("input")
-        call |= {"type": "custom_tool_call", "input": given if isinstance(given, str) else arguments}
-        reply.freeform_items.add(as_text(call.get("id")))
+        item |= {"type": "custom_tool_call", "input": freeform_input(as_text(item.pop("arguments", "")))}
+    return item
 
 
 def _as_compaction(data: Json, response: Json, reply: Reply) -> list[Json]:
@@ -79,7 +90,7 @@ def _as_compaction(data: Json, response: Json, reply: Reply) -> list[Json]:
     if not response.get("usage"):
         if data.get("type") == "response.output_text.delta":
             reply.add(reply.text, data.get("delta"))
-        return [numbered(data, reply)] if response or "error" in data else []
+        return [data] if response or "error" in data else []
     parts = (
         part for item in as_objects(response["output"]) if item.get("type") == "message" for part in item["content"]
     )
@@ -88,18 +99,18 @@ def _as_compaction(data: Json, response: Json, reply: Reply) -> list[Json]:
         item := {"id": f"cmp_{secrets.token_hex(12)}", "type": "compaction", "encrypted_content": summary}
     ]
     events = ({"type": f"response.output_item.{step}", "output_index": 0, "item": item} for step in ("added", "done"))
-    return [data] if response is data else [numbered(event, reply) for event in (*events, data)]
+    return [data] if response is data else [*(numbered(event, reply) for event in events), data]
 
 
-def conclude(data: Json, reply: Reply, reasoning_tokens: int) -> bool:
+def conclude(data: Json, reply: Reply, reasoning_tokens: int) -> list[Json] | None:
     """The engine calls every reply completed."""
     response = as_object(data.get("response")) or data
     if not (usage := as_object(response.get("usage"))):
-        return False
+        return None
     usage.setdefault("input_tokens_details", {"cached_tokens": 0}).setdefault("cache_write_tokens", 0)
     usage.setdefault("output_tokens_details", {"reasoning_tokens": reasoning_tokens})
     output = as_objects(response.get("output"))
-    if reply.stop_reason in CUT_OFF and not any(item.get("type") == "compaction" for item in output):
+    if is_cut := reply.stop_reason in CUT_OFF and not any(item.get("type") == "compaction" for item in output):
         response |= {
             "status": "incomplete",
             "incomplete_details": {"reason": "max_output_tokens"},
@@ -107,18 +118,19 @@ def conclude(data: Json, reply: Reply, reasoning_tokens: int) -> bool:
         }
         for item in output[-1:]:
             item["status"] = "incomplete"
-        if response is not data:
-            data["type"] = "response.incomplete"
-    return True
+    if response is data:
+        return [data]
+    data["type"] = f"response.{response['status']}"
+    return [numbered(event, reply) for event in (*events_of(reply.outline.close(), is_cut=is_cut), data)]
 
 
 def read_output(kind: str, data: Json, output: list[Json], reply: Reply) -> None:
     """The pieces as they come. The closing event has every item in full, unless a server leaves it empty."""
-    if kind in _TEXT_DELTAS:
-        reply.add(reply.reasoning if "reasoning" in kind else reply.text, data.get("delta"))
-    elif kind.endswith(("_arguments.delta", "_call_input.delta")):
-        reply.add(reply.call(data.get("item_id")).arguments, data.get("delta"))
-    elif output and (reply.closing or not kind):
+    if piece := _PIECES.get(kind):
+        text = reply.reasoning if piece == "reasoning" else reply.text
+        reply.add(reply.call(data.get("item_id")).arguments if piece == "call" else text, data.get("delta"))
+        return
+    if output and (reply.closing or not kind):
         reply.calls.clear()
         for into, wanted in ((reply.reasoning, "reasoning"), (reply.text, "message")):
             parts = (

@@ -9,6 +9,8 @@ from served.errors import RequestError
 from served.records import Json
 
 MAX_EVENT_BYTES = 32 << 20
+COMMENT = b": waiting\n\n"
+_DONE = re.compile(rb"(?m)^data: ?\[DONE\]")
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 
 
@@ -22,6 +24,10 @@ def encode(data: Json, *, named: bool) -> bytes:
     return b"%sdata: %s\n\n" % (name, msgspec.json.encode(data))
 
 
+def is_done(raw: bytes) -> bool:
+    return _DONE.search(raw) is not None
+
+
 def json_object(raw: bytes) -> Json | None:
     try:
         data = msgspec.json.decode(raw)
@@ -31,7 +37,7 @@ def json_object(raw: bytes) -> Json | None:
 
 
 class Parser:
-    """Cuts a stream into events, wherever its chunks happen to end. Joined, the events are the stream."""
+    """Cuts a stream into events, wherever its chunks happen to end. Joined, they are a whole stream."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()
@@ -49,7 +55,9 @@ class Parser:
         return events
 
     def finish(self) -> list[Event]:
-        return [_event(bytes(self._buffer))] if self._buffer else []
+        """A last event that lacks only its blank line. Half of one would spoil whatever is sent after it."""
+        event = _event(bytes(self._buffer).rstrip() + b"\n\n")
+        return [event] if event.data or is_done(event.raw) else []
 
 
 def _event(raw: bytes) -> Event:

@@ -33,7 +33,10 @@ class ReplyStream:
         return b"".join([self._take(event, translate) for event in self._parser.feed(chunk)])
 
     def finish(self, translate: Translate = as_it_came) -> bytes:
-        return b"".join([self._take(event, translate) for event in self._parser.finish()])
+        passing = b"".join([self._take(event, translate) for event in self._parser.finish()])
+        if self.reply.closing and not (self.reply.error or self.is_over):  # all that is missing is the end's marker
+            self._held.append(sse.Event(self._api.end_marker, None))
+        return passing
 
     def hold_whole(self, raw: bytes, translate: Translate) -> None:
         """Takes a reply that is not streamed."""
@@ -48,27 +51,26 @@ class ReplyStream:
 
     @property
     def is_over(self) -> bool:
-        if not self._held:
-            return False
-        raw, data = self._held[-1]
-        return data.get("type") in self._api.last_events if data else b"[DONE]" in raw
+        return any(data.get("type") in self._api.last_events if data else sse.is_done(raw) for raw, data in self._held)
 
-    def amend_ending(self, amend: Callable[[Json], bool]) -> None:
-        """For what is known only once the engine has stopped. `amend` changes an event, and says whether it did."""
-        self._held = [
-            sse.Event(self._encode(data), data) if data and amend(data) else sse.Event(raw, data)
-            for raw, data in self._held
-        ]
+    def amend_ending(self, amend: Translate) -> None:
+        """For what is known only once the engine has stopped."""
+        held, self._held = self._held, []
+        for event in held:
+            amended = amend(event.data) if event.data else None
+            self._held += [event] if amended is None else [sse.Event(self._encode(each), each) for each in amended]
 
     def tail(self) -> bytes:
         return b"".join(event.raw for event in self._held)
 
     def keepalive(self) -> bytes:
+        if self._held:  # an event would take a number after theirs, and arrive before them
+            return sse.COMMENT
         data, self._started = self._api.keepalive(self._model, self.reply, started=self._started)
         return data
 
     def error_event(self, error: RequestError) -> bytes:
-        return self._api.error_event(error, self._model, self.reply)
+        return self._api.error_event(error, self._model, self.reply, started=self._started)
 
     def _take(self, event: sse.Event, translate: Translate) -> bytes:
         api, reply, (raw, data), passing = self._api, self.reply, event, b""
@@ -81,7 +83,7 @@ class ReplyStream:
                 return b""
             if kind != api.start_event and not self._started:  # the engine leaves it out after part of a character
                 passing = api.encode(api.stream_start(self._model, reply))
-        is_renamed = api.keep_id(data, reply, started=self._started or bool(passing))
+        is_renamed = api.follow_on(data, reply, started=self._started or bool(passing))
         self._started |= bool(passing) or (kind is not None and kind == api.start_event)
         translated = translate(data)
         for each in [data] if translated is None else translated:
@@ -92,7 +94,7 @@ class ReplyStream:
         return passing
 
     def _pass(self, raw: bytes, data: Json | None) -> bytes:
-        if not (self.reply.closing or self.reply.error):
+        if not (self.reply.closing or self.reply.error or (data is None and sse.is_done(raw))):
             return raw
         self._held.append(sse.Event(raw, data))
         return b""
