@@ -63,6 +63,29 @@ def test_a_key_that_is_not_set_stops_the_start_and_is_not_printed(tmp_path, writ
     assert ("upstream_key names no credential" in said, written in said) == (True, False)
 
 
+def test_the_errors_aborts_and_counts_of_sglang_and_vllm_are_understood(serve):
+    with Receiver() as server:
+        daemon = serve({"m": {"upstream": server.url}})
+        flat = {"object": "error", "message": "Too long.", "type": "BadRequestError", "param": None, "code": 400}
+        server.status, server.answer = 400, json.dumps(flat).encode()
+        answer = daemon.chat()
+        assert answer.json == flat
+        assert daemon.record(answer)["error"] == "Too long."
+
+        whole, events = APIS["chat"].canned("m", Counts(prompt_tokens=30, output_tokens=2), "Half", None)
+        whole["usage"]["prompt_tokens_details"] = {"cached_tokens": 8, "created_cache_tokens": 16}
+        server.status, server.answer = 200, json.dumps(whole).encode()
+        record = daemon.record(daemon.chat())
+        assert [record[key] for key in ("prompt_tokens", "cached_tokens", "cache_write_tokens")] == [30, 8, 16]
+
+        whole["choices"][0]["finish_reason"] = events[-1]["choices"][0]["finish_reason"] = "abort"
+        for stream, server.answer in ((False, json.dumps(whole).encode()), (True, APIS["chat"].encode_stream(events))):
+            answer = daemon.chat(stream=stream)
+            assert "aborted" in (answer.events[-1] if stream else answer.json)["error"]["message"]
+            record = daemon.record(answer)
+            assert [record[key] for key in ("outcome", "stop_reason", "output_tokens")] == ["failed", None, 2]
+
+
 def test_an_upstream_that_stays_connected_after_its_last_event_does_not_hold_the_reply(serve):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         daemon = serve({"m": {"upstream": f"http://127.0.0.1:{listener.getsockname()[1]}"}})

@@ -120,9 +120,8 @@ class Upstream:
         }
         if response.status != 200:
             raw = await read_whole(response)
-            said = error_message(
-                as_object((sse.json_object(raw) or {}).get("error")), f"The upstream answered {response.status}."
-            )
+            body = sse.json_object(raw) or {}  # SGLang's errors have no envelope
+            said = error_message(as_object(body.get("error")) or body, f"The upstream answered {response.status}.")
             if response.status < 400:
                 raise RequestError(502, f"{said} Set `upstream` to the address that it redirects to.")
             if not writer.pass_error(response.status, writer.headers | {"content-type": response.content_type}):
@@ -132,6 +131,8 @@ class Upstream:
         await relay(response, exchange, writer, as_it_came)
         if exchange.reply.error:
             exchange.relayed_error = RequestError(502, error_message(exchange.reply.error, "The upstream failed."))
+        elif exchange.reply.aborted:  # a client would take it for whole
+            raise RequestError(502, f"{exchange.model_name}: the upstream aborted the reply. Its log may say why.")
         counts, context = exchange.reply.counts, exchange.model.context if exchange.model else None
         is_full = context and (counts.prompt_tokens or 0) + (counts.output_tokens or 0) >= context - _DRAFT_SLACK
         if is_full and exchange.reply.stop_reason == "output_limit":
