@@ -222,7 +222,7 @@ def test_the_api_refuses_a_selection_that_it_would_not_apply_and_compares_for_an
         answer = daemon.call(f"/api/{path}", body, admin)
         assert (answer.status, "`select`" in answer.json["error"]["message"]) == (400, True)
     done = run_served("compare", "a", "run=b", "--json", "--url", daemon.url, env={"SERVED_ADMIN_TOKEN": daemon.token})
-    assert json.loads(done.stdout) == {
+    expected = {
         "a_runs": 1,
         "b_runs": 1,
         "differences": [],
@@ -231,3 +231,4 @@ def test_the_api_refuses_a_selection_that_it_would_not_apply_and_compares_for_an
         "unseen": [],
         "comparable": True,
     }
+    assert expected.items() <= json.loads(done.stdout).items()

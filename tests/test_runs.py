@@ -174,6 +174,14 @@ def test_a_summary_is_known_by_the_replies_that_it_quotes_and_is_counted_once(tr
     assert [(run["verdict"], run["compactions"]) for run in traffic.json("runs")] == [("clean", 1)]
 
 
+def test_a_summary_that_keeps_the_last_turn_is_no_rewritten_prefix(traffic):
+    run = Run("claude-code", base_tokens=4000)
+    traffic.send(run.request(), prompt=9000, cached=0, calls=(("kept", "Bash"),))
+    traffic.send(run.turn(call_id="kept").compaction(), prompt=9100, cached=9000)
+    traffic.send(run.after_compaction().turn(call_id="kept").request(), prompt=9050, cached=0)
+    assert traffic.firing() == []
+
+
 def test_a_compaction_of_several_requests_counts_once(traffic):
     run = Run()
     traffic.firing(run.request(), run.turn().compaction(), run.turn().compaction(), run.after_compaction().request())

@@ -212,7 +212,11 @@ class Placer:
         first = self._first_of(parent)
         if request.kind == "subagent" or first.fingerprint.identity.name != self._identity.name:
             return self._going_on(parent, "subagent" if request.kind == "subagent" else "side")
+        latest = self._earlier.get(next(self._earlier.of_run(request.run)).id)
+        is_rewritten = own.ancestors[:1] != (parent.fingerprint.thread,)
         if not self._identity.learns:
+            if is_rewritten and latest.request.kind == "compaction":  # a summary, and then the last turns as they were
+                return self._going_on(latest, "turn")
             return self._going_on(parent, "side" if request.kind == "side" and not request.opens else "turn")
         may_be_side = request.kind != "side" or request.root != first.request.id
         # A side request with the main agent's history that is then continued is the main agent, changed for good.
@@ -221,8 +225,6 @@ class Placer:
                 return replace(self._going_on(parent, "side"), parent=None)
             if lacks_tools(self._said, main) and system_in_common(self._said, main) < 0.5:
                 return Placement(request.run, "subagent", f"has the history of request {request.id}")
-        latest = self._earlier.get(next(self._earlier.of_run(request.run)).id)
-        is_rewritten = own.ancestors[:1] != (parent.fingerprint.thread,)
         if is_rewritten and (latest != parent or request.kind == "side") and self._quotes(latest)[0]:
             return self._handed_over(latest)
         return self._going_on(parent, "turn")
