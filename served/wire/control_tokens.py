@@ -29,14 +29,16 @@ def _any_of(texts: Iterable[str]) -> str:
 
 
 @functools.lru_cache(maxsize=8)
-def _patterns(tokens: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[bytes]]:
-    """For a text, and for JSON. A call's arguments are JSON within JSON, where any character may be spelled \\u."""
+def _patterns(tokens: tuple[str, ...]) -> tuple[re.Pattern[str], list[re.Pattern[bytes]]]:
+    """For a text, and for JSON. A call's arguments are JSON within JSON."""
 
     def quoted(text: str) -> str:
         return msgspec.json.encode(text)[1:-1].decode()
 
     once = list(map(quoted, tokens))
-    return re.compile(_any_of(tokens)), re.compile(_any_of([*once, *map(quoted, once), "\\\\u"]).encode())
+    # A pattern that starts with one fixed character is found many times faster.
+    groups = itertools.groupby(sorted([*once, *map(quoted, once)]), lambda text: text[0])
+    return re.compile(_any_of(tokens)), [re.compile(_any_of(group).encode()) for _, group in groups]
 
 
 def _with_texts(value: Any, change: Callable[[str], str], key: str = "") -> Any:
@@ -55,8 +57,8 @@ def _with_texts(value: Any, change: Callable[[str], str], key: str = "") -> Any:
 def escaped(prompt: Json, tokens: tuple[str, ...]) -> Json:
     if not tokens:
         return prompt
-    in_text, in_json = _patterns(tokens)
-    if not in_json.search(msgspec.json.encode(prompt)):
+    (in_text, in_json), encoded = _patterns(tokens), msgspec.json.encode(prompt)
+    if rb"\\u" not in encoded and not any(pattern.search(encoded) for pattern in in_json):
         return prompt
     return dict(_with_texts(prompt, functools.partial(in_text.sub, lambda found: found[0][0] + JOINER + found[0][1:])))
 
