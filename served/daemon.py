@@ -103,7 +103,7 @@ class Daemon:
         answer = local.answer if source == "live" else Capture(ExternalLaunches(self._recorder, file_cache)).answer
         router = Router(self._pool)
         self._gateway = Gateway(lambda: self.config, self._recorder, router, answer, self._upstream.answer, source)
-        admin = Admin(self.state_dir, self.token, self._analysis.catch_up, self.check, self._models)
+        admin = Admin(self.state_dir, self.token, self._analysis.catch_up, self.check, self._models, self._pool.unload)
         routes = client_routes(self._gateway, local) + discovery_routes(
             self._gateway, self._pool, self._upstream, file_cache
         )

@@ -218,3 +218,17 @@ def test_gpu_figures_are_in_base_units_and_one_that_is_not_supported_is_absent(t
         ("temperature_celsius", None): 61,
     }
     assert gpu.process_memory_bytes(77) == {0: 1000, 1: 1001}
+
+
+def test_automatic_mtp_gives_way_when_memory_runs_out(two_cards, tmp_path):
+    condition = launch(tmp_path, {"load_log": FULL, "no_room_to_draft": True})
+    assert (condition.mtp, condition.mtp_note) == (False, "there is no memory for it.")
+
+
+def test_a_card_is_the_same_card_at_each_look(two_cards, monkeypatch):
+    class Handle(int):  # as pynvml's, which are new objects that compare by identity
+        __eq__, __hash__ = object.__eq__, object.__hash__
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", Handle)
+    first, second = gpu.all_gpus()
+    assert [first, second] == gpu.all_gpus() != [second, first]

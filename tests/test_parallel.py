@@ -1,5 +1,6 @@
 """Trials at once: slots, shared prefills, conversations that lose their slot, and models that take turns."""
 
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,7 @@ from served.warm.costs import Meter, Rates, restore_gain, save_gain
 from tests.conftest import hosted, journal, write_script
 from tests.support import models
 from tests.support.daemon import until
-from tests.support.shapes import prose
+from tests.support.shapes import Run, prose
 
 GB = 10**9
 ON_A_GPU, ON_A_CPU = Rates(2500, 1.5 * GB, 2 * GB), Rates(40, 1.5 * GB, 2 * GB)
@@ -32,6 +33,35 @@ def test_automatic_slots_never_fail_a_load_that_fewer_survive_and_stay_as_they_w
     write_script(daemon.directory, {})
     assert daemon.restart().record(daemon.chat())["condition"]["slots"] == 2
     assert len(journal(daemon, "start")) == 4
+
+
+def test_one_kill_during_a_load_costs_no_slot(scripted):
+    daemon = scripted({"killed_once": True}, {"m": hosted(slots="auto")})
+    assert (daemon.record(daemon.chat())["condition"]["slots"], len(journal(daemon, "start"))) == (4, 2)
+    assert not (daemon.state / "slots").exists()
+
+
+def test_a_deleted_folder_of_snapshots_is_made_again(serve):
+    daemon = serve()
+    assert daemon.chat().status == 200
+    shutil.rmtree(daemon.state / "snapshots")
+    daemon.cli("unload")
+    assert daemon.chat().status == 200
+    shutil.rmtree(daemon.state / "snapshots")
+    assert daemon.call(*Run(base_tokens=2000).request()).status == 200
+    until(lambda: list((daemon.state / "snapshots").glob("*.json")))
+
+
+def test_unload_lets_a_reply_end_and_then_frees_the_engine(scripted):
+    daemon = scripted({"steps": [{"times": 1, "delay": 1}]}, {"a": hosted(), "b": hosted()}, max_loaded=2)
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(daemon.chat)
+        until(lambda: daemon.model("a")["running"])
+        assert (daemon.cli("unload", "b"), daemon.cli("unload", "a")) == ("b was not loaded.\n", "Unloaded a.\n")
+        assert (reply.result().status, daemon.model("a")["state"]) == (200, "unloaded")
+    daemon.cli("unload", "c", expect=2)
+    assert daemon.chat().status == 200
+    until(lambda: daemon.metric("served_model_loads_total", reason="unload") == 1)
 
 
 def test_a_save_or_restore_happens_only_where_it_gains():

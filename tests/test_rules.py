@@ -118,7 +118,9 @@ def test_it_fires_and_stays_quiet_once_accepted(traffic, rule, fault, keys, word
     traffic.accept(alarm)
     traffic.send(Run().request(reasoning_effort="low")) if rule == "settings" else fault(traffic)
     again = [alarm["rule"] for alarm in traffic.firing()]
-    assert sorted(again) == (["endings", "server_error"] if rule == "server_error" else [])  # no later failure is accepted
+    assert sorted(again) == (
+        ["endings", "server_error"] if rule == "server_error" else []
+    )  # no later failure is accepted
 
 
 @each_fault

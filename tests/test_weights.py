@@ -39,7 +39,7 @@ def test_a_quantisation_names_one_model(wanted, found):
 
 @pytest.fixture
 def moving_hub():
-    """A hub with one repository, whose files are all replaced when a commit is added."""
+    """A hub with one gated repository, whose files are all replaced when a commit is added."""
     commits = {"a" * 40: models.model().read_bytes()}
 
     class Handler(BaseHTTPRequestHandler):
@@ -47,7 +47,7 @@ def moving_hub():
             commit = next((name for name in commits if name in self.path), list(commits)[-1])
             about = {"id": "owner/repo", "sha": commit, "siblings": [{"rfilename": name} for name in NAMES]}
             data = commits[commit] if "/resolve/" in self.path else json.dumps(about).encode()
-            self.send_response(200)
+            self.send_response(200 if self.headers["authorization"] == "Bearer hub-token" else 401)
             for name, value in (("ETag", hashlib.sha1(data).hexdigest()), ("X-Repo-Commit", commit)):
                 self.send_header(name, value)
             self.send_header("Content-Length", str(len(data)))
@@ -67,6 +67,8 @@ def test_downloaded_weights_stay_as_they_were_when_their_repository_moves(serve,
     table = {key: value for key, value in hosted().items() if key != "path"}
     sources = {"first": "owner/repo", "second": "owner/repo:IQ4_XS", "absent": "owner/repo:Q2_K"}
     environment = {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_CACHE": str(tmp_path / "hub")}
+    (tmp_path / "secret_HF_TOKEN").write_text("hub-token\n")
+    environment["CREDENTIALS_DIRECTORY"] = str(tmp_path)
     tables = {name: table | {"hf": source} for name, source in sources.items()}
     daemon = serve({"first": tables["first"]}, env=environment | {"HF_HUB_OFFLINE": "0"})
 

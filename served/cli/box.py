@@ -49,6 +49,25 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
 
 
 @click.command()
+@click.argument("model", required=False)
+@with_place
+@with_daemon
+def unload(model: str | None, place: Place, url: str | None, token: str | None) -> None:
+    """Free the card of MODEL, or of every model."""
+    from urllib.parse import urlencode
+
+    from served import state
+    from served.cli.remote import ask
+
+    if not url:
+        if not (url := state.daemon_url(state_dir := place.config().state_path)):
+            raise ServedError("no daemon is running, so no model is loaded.")
+        token = state.kept_token(state_dir)
+    gone = ask(url, token, f"/api/unload?{urlencode({'model': model} if model else {})}", list[str], "POST")
+    say(f"Unloaded {', '.join(gone)}." if gone else f"{model or 'No model'} was {'not ' * bool(model)}loaded.")
+
+
+@click.command()
 @with_place
 @with_json
 def doctor(place: Place, as_json: bool) -> None:
@@ -161,4 +180,4 @@ def files(directory: Path) -> None:
         say(str(shutil.copyfile(source, target)))
 
 
-COMMANDS = (models, doctor, engine, tune, files)
+COMMANDS = (models, unload, doctor, engine, tune, files)

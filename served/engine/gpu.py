@@ -7,7 +7,7 @@ import os
 import re
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ class Gpu:
     name: str
     driver: str
     capability: str
-    handle: Any
+    handle: Any = field(compare=False)  # NVML gives a new object at each call
 
     @property
     def cuda_name(self) -> str:

@@ -6,11 +6,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from served import paths
+from served.config.load import secret
 from served.engine.files import FileCache, shard_names
 from served.errors import ServedError
 
@@ -70,7 +72,7 @@ def _latest(source: str) -> _Pin:
     from huggingface_hub import model_info
 
     repository, wanted = _parts(source)
-    about = model_info(repository)
+    about = model_info(repository, token=secret("HF_TOKEN"))
     names = [file.rfilename for file in about.siblings or ()]
     if len(found := choose_file(names, wanted)) != 1:
         listed = ", ".join(found or sorted({shard_names(name)[0] for name in names if name.endswith(".gguf")})[:40])
@@ -90,8 +92,8 @@ def _fetch(source: str, files: FileCache) -> str:
                 paths.write_atomically(_pin_file(source, files), msgspec.json.encode(pin))
         if path := local_path(source, files):
             return path
-        repository = _parts(source)[0]
-        first, *_ = (hf_hub_download(repository, shard, revision=pin.commit) for shard in shard_names(pin.file))
+        fetch = partial(hf_hub_download, _parts(source)[0], revision=pin.commit, token=secret("HF_TOKEN"))
+        first, *_ = map(fetch, shard_names(pin.file))
         return str(first)
     except ServedError:
         raise

@@ -48,6 +48,10 @@ class _OutOfMemoryError(ServedError):
     pass
 
 
+class _KilledError(_OutOfMemoryError):
+    """Which is how the kernel says that memory ran out."""
+
+
 @dataclass(frozen=True)
 class Plan:
     """What can be settled before a process starts: the slow work of downloading, compiling and hashing."""
@@ -131,18 +135,25 @@ class Launcher:
 
     async def launch(self, model: ModelConfig, config: Config) -> Engine:
         plan = await asyncio.to_thread(self.plan, model, config)
-        planned_slots = plan.slots
+        planned, was_killed = plan, False
+        await asyncio.to_thread(self._snapshot_dir.mkdir, 0o700, parents=True, exist_ok=True)
         while True:
             try:
                 started, engine = time.monotonic(), await self._start_drafting(plan, config.engine)
                 break
-            except _OutOfMemoryError:
-                if model.slots != "auto" or plan.slots == 1:
+            except _OutOfMemoryError as error:
+                if isinstance(error, _KilledError) and not was_killed:  # anyone may have sent the signal
+                    was_killed = True
+                    log.warning("%s: the engine was killed while it loaded, so it is tried once more.", model.name)
+                elif model.slots == "auto" and plan.slots > 1:
+                    log.warning("%s: %d slots do not fit, so it is tried with fewer.", model.name, plan.slots)
+                    plan, was_killed = dataclasses.replace(plan, slots=plan.slots - 1), False
+                elif model.mtp == "auto" and plan.weights.speculation == MTP:
+                    plan = await self._without_drafting(plan, "there is no memory for it.")
+                else:
                     raise
-                log.warning("%s: %d slots do not fit, so it is tried with fewer.", model.name, plan.slots)
-                plan = dataclasses.replace(plan, slots=plan.slots - 1)
-        if plan.slots != planned_slots:
-            remember_slots(model, plan.weights, plan.gpus, self.file_cache, plan.slots)
+        if plan.slots != planned.slots:
+            remember_slots(model, planned.weights, plan.gpus, self.file_cache, plan.slots)
         engine.start_seconds = time.monotonic() - started
         return engine
 
@@ -153,10 +164,14 @@ class Launcher:
         except _NotDraftingError as error:
             if model.mtp != "auto":
                 raise ServedError(f'mtp = "on", but {error} Use other weights, or set mtp = "off".') from None
-            log.warning("%s: loading without MTP, because %s", model.name, error)
-            weights = plan.weights.without_drafting(str(error))
+            plan = await self._without_drafting(plan, str(error))
+        return await self._start(plan, config)
+
+    async def _without_drafting(self, plan: Plan, why: str) -> Plan:
+        log.warning("%s: loading without MTP, because %s", plan.model.name, why)
+        weights = plan.weights.without_drafting(why)
         condition = await asyncio.to_thread(weights.hashed, self.file_cache)
-        return await self._start(dataclasses.replace(plan, weights=weights, condition=condition), config)
+        return dataclasses.replace(plan, weights=weights, condition=condition)
 
     async def _start(self, plan: Plan, config: EngineConfig) -> Engine:
         if plan.weights.speculation == MTP and not plan.abilities.has(MTP):
@@ -177,8 +192,8 @@ class Launcher:
                 reason = await process.how_it_ended() or f"the engine failed its first request: {error}"
                 said = "" if reason == process.log.no_driver else process.log.last_words()
                 kind = _NotDraftingError if _blames_mtp(plan, said) else ServedError
-                if process.log.out_of_memory or "SIGKILL" in reason:  # which is how the kernel says so
-                    kind = _OutOfMemoryError
+                if process.log.out_of_memory or "SIGKILL" in reason:
+                    kind = _OutOfMemoryError if process.log.out_of_memory else _KilledError
                 raise kind(f"{reason} {said}".strip()) from None
         except BaseException:
             await process.stop()

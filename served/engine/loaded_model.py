@@ -19,7 +19,7 @@ class LoadedModel:
     state: Literal["loading", "ready", "stopping"] = "loading"
     engine: Engine | None = None
     running_since: list[float] = field(default_factory=list)  # for each lease
-    outdated: bool = False
+    outdated: str | None = None  # why it is to go once its requests have ended
     ready_at: float = 0
     used_at: float = field(default_factory=time.monotonic)
     leaving_for: str | None = None

@@ -10,7 +10,7 @@ from served.engine.weights import Weights
 
 _BITS = {"f32": 32, "f16": 16, "bf16": 16, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
 _WINDOWED_SHARE = 1 / 6  # the least of its layers that a sliding-window model gives the whole context
-_PLACING_FLAGS = ("-ot", "--override-tensor", "-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe")
+_PLACING_FLAGS = ("-ot", "--override-tensor", "-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe", "-ncffn", "--n-cpu-ffn")
 _CACHE_ON_CPU_FLAGS = ("-nkvo", "--no-kv-offload")
 
 

@@ -21,7 +21,7 @@ from served.engine.launcher import Engine, Launcher
 from served.engine.loaded_model import Backoff, ChooseSlot, Lease, LoadedModel, Waiter
 from served.engine.process import EngineCallError
 from served.engine.turns import Turn
-from served.errors import LedgerError, RequestError, ServedError
+from served.errors import LedgerError, NotFoundError, RequestError, ServedError
 from served.records import Launch
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class Pool:
         if len(self.waiters) >= self._config.max_queued:
             raise RequestError(429, f"{len(self.waiters)} requests are waiting. Send fewer, or raise max_queued.")
         if (resident := self.loaded.get(name)) and resident.engine and resident.engine.files_changed():
-            resident.outdated = True
+            resident.outdated = "reload"
         waiter = Waiter(name, choose_slot, asyncio.get_running_loop().create_future())
         self.waiters.append(waiter)
         try:
@@ -86,10 +86,23 @@ class Pool:
                 resident.model = new
                 resident.changed.set()
             else:
-                resident.outdated = True
+                resident.outdated = "reload"
         self._config = config
         self.backoffs.clear()
         self._dispatch()
+
+    async def unload(self, name: str | None) -> list[str]:
+        """That model, or all. Returns their names once the engines are gone, which waits for the running requests."""
+        model = self._config.model_named(name) if name else None
+        if name and not model:
+            raise NotFoundError(f"there is no model {name!r}. The config has {', '.join(self._config.models)}.")
+        leaving = {task: each for task, each in self._owners.items() if not model or each.model.name == model.name}
+        for resident in leaving.values():
+            resident.outdated = "unload"
+        self._dispatch()
+        if leaving:
+            await asyncio.wait(leaving)
+        return [resident.model.name for resident in leaving.values()]
 
     async def kill_hung(self, patience_seconds: float) -> None:
         """The engine lists its slots even in the middle of a batch, so silence means that it is stuck."""
@@ -154,7 +167,7 @@ class Pool:
             if resident.state != "ready" or resident.leases:
                 continue
             if resident.outdated:
-                resident.dismiss("reload")
+                resident.dismiss(resident.outdated)
             elif claimant := claimed.get(resident):
                 if is_parallel and (until := self._turn(resident, claimant).idle_until(resident.used_at)) > now:
                     later.append(until)

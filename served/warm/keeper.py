@@ -75,6 +75,7 @@ class Keeper:
 
     async def save(self, engine: Engine, number: int, prefix: CachedPrefix, tokens: int, *, is_fork: bool) -> bool:
         key, name, rate = engine.snapshot_key, new_name(), self._rates(engine).prefill_tokens_per_second
+        self.snapshots.directory.mkdir(0o700, exist_ok=True)  # someone may have deleted it to free the disk
         if not self.snapshots.trim(self._size(engine, tokens)):
             log.warning("%s: no snapshot was made, because the disk is nearly full.", engine.plan.model.name)
             return False

@@ -103,10 +103,12 @@ class PrefixCache:
             for place, uses in self._stages(engine, prompt_key, fork, covered) if fork else ():
                 if place > fork:
                     done.set()
+                earlier = primer.primed or Primed(0, 0)
                 if tokens := await primer.advance(place):
                     start = start._replace(checkpoints=(*start.checkpoints, place))
-                    if primer.primed:
-                        self.keeper.measured_prefill(engine, primer.primed.tokens, primer.primed.milliseconds / 1000)
+                    if so_far := primer.primed:
+                        seconds = (so_far.milliseconds - earlier.milliseconds) / 1000
+                        self.keeper.measured_prefill(engine, so_far.tokens - earlier.tokens, seconds)
                     if self._is_worth_saving(engine, data[:place], tokens, uses):
                         prefix = _prefix(engine, data[:place], start.checkpoints, 1)
                         await self.keeper.save(engine, number, prefix, tokens, is_fork=True)

@@ -5,6 +5,8 @@ It runs in the config's directory, and follows `script.json` there, which it rea
     load_error, load_log   a line to print before failing to load, or while loading
     load_seconds           how long to take over loading
     most_slots             the slots above which it runs out of memory
+    no_room_to_draft       run out of memory if asked to draft
+    killed_once            die of SIGKILL at the first load
     exit_seconds           how long to ignore SIGTERM
     no_drafts              report no drafted tokens
     steps                  what to do for a request: the first step whose `when` occurs in its body and which has
@@ -120,7 +122,11 @@ async def main():
     journal("start", arguments=sys.argv[1:], environment=dict(os.environ))
     print(script().get("load_log", ""), flush=True)
     time.sleep(script().get("load_seconds", 0))
-    if int(option("--parallel")) > script().get("most_slots", 256):
+    if script().get("killed_once") and not Path("killed").exists():
+        Path("killed").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    has_no_room = script().get("no_room_to_draft") and "--spec-type" in sys.argv
+    if has_no_room or int(option("--parallel")) > script().get("most_slots", 256):
         sys.exit("ggml_backend_cuda_buffer_type_alloc_buffer: cudaMalloc failed: out of memory")
     if problem := script().get("load_error"):
         sys.exit(problem)
