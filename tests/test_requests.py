@@ -194,6 +194,7 @@ def test_an_option_that_nothing_acts_on_is_recorded(shared):
     assert [note.partition(",")[0] for note in record["not_shown"]] == ["the option prediction", "the effort high"]
     for path, body, listed in (
         (CHAT, {"repetition_penalty": 1.2, "repeat_penalty": 1.2, "user": "u", "novel": 0}, "repetition_penalty novel"),
+        (CHAT, {"skip_special_tokens": False, "reasoning": {"exclude": True}}, "skip_special_tokens reasoning.exclude"),
         (MESSAGES, {"min_p": 0.1, "top_k": 5, "extra_params": {"seed": 1, "best": 2}}, "min_p extra_params.best"),
         (RESPONSES, {"text": {"verbosity": "low"}, "truncation": "disabled", "store": True}, "text.verbosity"),
     ):

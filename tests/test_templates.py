@@ -73,8 +73,8 @@ def test_every_shape_reaches_the_model_through_every_api(daemon, name):
     for shape, (chat, order) in SHAPES.items():
         for api in PATHS:
             answer, prompt = send(daemon, name, api, in_api(api, chat))
-            if shape == "results out of order" and prompt.count(A) == prompt.count(B) == 2:
-                order = "ONEFILE ONETEXT, TWOFILE TWOTEXT"
+            if shape in ("results out of order", "a result is missing") and prompt.count(A) == prompt.count(B) == 2:
+                order = "TWOFILE TWOTEXT" + ", ONEFILE ONETEXT" * ("order" in shape)
             if not all(has_in_order(prompt, words) for words in f"THERULES, OPENSFILES, {order}".split(",")):
                 wrong.append((shape, api, prompt[-300:] or answer.raw))
     assert wrong == []
@@ -110,6 +110,31 @@ def test_what_a_template_cannot_show_is_refused_and_taints_the_run(daemon, api):
         assert daemon.json("runs")[-1]["verdict"] == "tainted"
         assert send(daemon, name, api, in_api(api, {"messages": [SYSTEM, TASK]}))[0].status == 200
     assert "its template cannot show a call and its result" in daemon.cli("models")
+
+
+def test_calls_with_one_id_keep_their_own_results_and_a_stray_result_is_shown(daemon):
+    three = BOTH | {"tool_calls": BOTH["tool_calls"] + ONE["tool_calls"]}
+    sent = body(SYSTEM, TASK, three, GOT_ONE, GOT_TWO, result(A, "THIRDTEXT"), result("gone", "STRAYTEXT"))
+    for name in (QWEN, "openai-gpt-oss-120b"):
+        assert has_in_order(send(daemon, name, "chat", in_api("chat", sent))[1], "ONETEXT TWOTEXT THIRDTEXT STRAYTEXT")
+
+
+def test_text_beside_a_call_does_not_cost_the_reasoning_before_it(daemon):
+    sent = body(SYSTEM, TASK, ONE | {"reasoning": "ATHOUGHT"}, GOT_ONE, calls("SAID", **{B: "b"}), GOT_TWO)
+    assert has_in_order(send(daemon, "openai-gpt-oss-120b", "chat", in_api("chat", sent))[1], "ATHOUGHT ONETEXT SAID")
+
+
+def test_a_reference_to_a_tool_and_a_null_description_are_taken(daemon):
+    sent = in_api("messages", body(SYSTEM, TASK, ONE, GOT_ONE))
+    sent["messages"][-1]["content"][0]["content"] = [{"type": "tool_reference", "tool_name": "FOUNDTOOL"}]
+    assert "FOUNDTOOL" in send(daemon, QWEN, "messages", sent)[1]
+    (sent := body(SYSTEM, TASK))["tools"][0]["function"]["description"] = None
+    assert [send(daemon, QWEN, api, in_api(api, sent))[0].status for api in PATHS] == [200] * 3
+
+
+def test_a_blank_message_does_not_vouch_for_one_with_words(daemon):
+    blank, worded = (in_api("chat", body(TASK, say("critic", text), TASK)) for text in ("\n", "No."))
+    assert [send(daemon, "GLM-4.7-Flash", "chat", each)[0].status for each in (blank, worded)] == [200, 424]
 
 
 def test_a_shape_that_no_probe_has_is_checked_too(daemon):

@@ -175,5 +175,5 @@ def _template(binary: str | Path | None, model: ModelConfig, path: str) -> str:
         raise ServedError("it cannot be tried without the engine. Run `served engine build`.")
     traits = asyncio.run(probe_template(str(binary), path, model.engine_args, model.directory))
     if traits.cannot:
-        raise ServedError(f"it cannot show {', '.join(traits.cannot)}. Such requests fail. {OTHER_TEMPLATE}")
-    return f"shows every conversation tried, with {', '.join(traits.repairs) or 'no repair'}"
+        raise ServedError(f"it cannot show {', '.join(traits.cannot)}. {OTHER_TEMPLATE}")
+    return f"shows every conversation tried, with {', '.join(traits.repairs)}"

@@ -17,6 +17,7 @@ from served.wire.markers import Marked
 from served.wire.reshape import REPAIRS, reshaped
 
 _MAX_SHAPES = 100_000
+_KEEPS_REASONING = "text beside a later call"  # this probe only chooses among repairs, since reasoning may be dropped
 OTHER_TEMPLATE = "Use other weights, or give another template with --chat-template-file in engine_args."
 
 
@@ -39,10 +40,11 @@ def _result(call_id: str, parts: int = 0) -> Json:
     return _says("tool", parts) | {"tool_call_id": call_id}
 
 
-def _probes() -> dict[str, Marked]:
+def _probes(omits: tuple[str, ...] = ()) -> dict[str, Marked]:
     system, user, assistant = map(_says, ("system", "user", "assistant"))
     a, b, long = "probe0001", "probe0002", "call_probe0000000000000000003"
     head, turn = [system, user], [_calls(a), _result(a)]
+    later = [_calls(b, content="a"), _result(b)]
     plain = {
         "a conversation": [*head, assistant, user],
         "text in parts": [_says("system", 2), _says("user", 2), _says("assistant", 2), _says("user", 2)],
@@ -50,6 +52,7 @@ def _probes() -> dict[str, Marked]:
         "two assistant messages in a row": [*head, assistant, assistant, user],
         "two assistant messages last": [*head, assistant, assistant],
         "a history with no first user message": [system, assistant, user],
+        "text beside reasoning": [*head, assistant | {"reasoning_content": "a"}, user],
         "a system message alone": [system],
     }
     with_tools = {
@@ -63,23 +66,37 @@ def _probes() -> dict[str, Marked]:
         "calls with no user message": [system, *turn],
         "a result in parts": [_says("system", 2), _says("user", 2), _calls(a), _result(a, 2)],
         "text beside a call": [*head, _calls(a, content="a", reasoning_content="a"), _result(a)],
+        _KEEPS_REASONING: [*head, _calls(a, reasoning_content="a"), _result(a), *later],
         "text beside an earlier call": [*head, _calls(a, content="a"), _result(a), assistant, user],
     }
-    array = {"type": "object", "properties": {"list": {"type": "array", "description": "A."}}}
-    return (
-        {name: markers.marked(messages, []) for name, messages in plain.items()}
-        | {name: markers.marked(messages, [markers.tool()]) for name, messages in with_tools.items()}
-        | {"an array with no items": markers.marked(head, [markers.tool(array)])}
-    )
+    parameters = {"an array with no items": ("list", "array"), "a parameter named type": ("type", "string")}
+    probes = {name: markers.marked(messages, []) for name, messages in plain.items()}
+    probes |= {name: markers.marked(messages, [markers.tool()]) for name, messages in with_tools.items()}
+    for name, (key, kind) in parameters.items():
+        schema = {"type": "object", "properties": {key: {"type": kind, "description": "QparameterQ"}}}
+        probes[name] = markers.marked(head, [markers.tool(schema)])
+        probes[name].meanings["QparameterQ"] = "a parameter"
+    if "reasoning" not in omits:
+        probes[_KEEPS_REASONING].meanings[markers.REASONING] = "reasoning"
+    return probes
 
 
 async def _render(process: Process, prompt: Json) -> str:
     return str((await process.call("/apply-template", prompt))["prompt"])
 
 
-async def _choose_repairs(process: Process) -> tuple[tuple[str, ...], tuple[str, ...]]:
+async def _defers_tools(process: Process) -> bool:
+    """A template that hides a deferred tool is one that knows what a reference to it means."""
+    deferred = {"type": "function", "function": {"name": "QdeferredQ", "parameters": {}}, "defer_loading": True}
+    with contextlib.suppress(EngineCallError):
+        rendered = await _render(process, {"messages": [_says("user")], "tools": [markers.tool(), deferred]})
+        return "QdeferredQ" not in rendered
+    return False
+
+
+async def _choose_repairs(process: Process, omits: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Takes, in turn, the repair that makes the most probes hold and breaks none. Also gives those that still fail."""
-    probes, known = _probes(), dict[bytes, bool]()
+    probes, known = _probes(omits), dict[bytes, bool]()
 
     async def holds(probe: Marked, repairs: list[str]) -> bool:
         prompt = probe.prompt | reshaped(probe.prompt, repairs)[0]
@@ -96,7 +113,7 @@ async def _choose_repairs(process: Process) -> tuple[tuple[str, ...], tuple[str,
     async def failing(repairs: list[str]) -> set[str]:
         return {name for name, probe in probes.items() if not await holds(probe, repairs)}
 
-    chosen = list[str]()
+    chosen = ["pair_results"] + ["references_as_text"] * (not await _defers_tools(process))
     left = await failing(chosen)
     while left:
         tried = {name: await failing([*chosen, name]) for name in REPAIRS}
@@ -104,7 +121,9 @@ async def _choose_repairs(process: Process) -> tuple[tuple[str, ...], tuple[str,
             break
         chosen.append(best := min(helping, key=lambda name: len(tried[name])))
         left = tried[best]
-    return tuple(name for name in REPAIRS if name in chosen), tuple(name for name in probes if name in left)
+    return tuple(name for name in REPAIRS if name in chosen), tuple(
+        name for name in probes if name in left - {_KEEPS_REASONING}
+    )
 
 
 async def _omissions(process: Process) -> tuple[str, ...]:
@@ -127,7 +146,8 @@ async def _takes_chat_form(process: Process) -> bool:
 
 
 async def probe(process: Process) -> Traits:
-    return Traits(*await _choose_repairs(process), await _omissions(process), await _takes_chat_form(process))
+    omits = await _omissions(process)
+    return Traits(*await _choose_repairs(process, omits), omits, await _takes_chat_form(process))
 
 
 async def unreadable_replies(process: Process, traits: Traits) -> tuple[str, ...]:

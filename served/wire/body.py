@@ -85,3 +85,8 @@ def as_text(value: Any) -> str:
 
 def as_count(value: Any) -> int | None:
     return value if type(value) is int and 0 <= value < 2**53 else None
+
+
+def without_nulls(value: Json) -> Json:
+    """The engine takes a null for a value."""
+    return {key: each for key, each in value.items() if each is not None}

@@ -8,9 +8,9 @@ from typing import Any
 from served.errors import RequestError
 from served.records import Counts, Json
 from served.wire.api import Api, Counting, Repaired, message_list, read_timings, read_usage
-from served.wire.body import as_object, as_objects, as_text
+from served.wire.body import as_object, as_objects, as_text, without_nulls
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
-from served.wire.history import demote_late_system, results_first, text_arguments
+from served.wire.history import demote_late_system, text_arguments
 from served.wire.options import allow_only
 from served.wire.reply import Reply
 
@@ -32,7 +32,11 @@ class Chat(Api):
             raise RequestError(400, "The model would not see `functions` or their calls. Send them as `tools`.")
         messages = [_mend_message(repaired, f"messages[{n}]", message) for n, message in enumerate(messages)]
         demote_late_system(repaired, messages, "messages", has_system=False)
-        results_first(repaired, "messages", lambda m: bool(m.get("tool_calls")), lambda m: m.get("role") == "tool")
+        if tools := as_objects(repaired.body.get("tools")):
+            repaired.body["tools"] = [
+                tool | {"function": without_nulls(tool["function"])} if as_object(tool.get("function")) else tool
+                for tool in tools
+            ]
         if choice := as_object(repaired.body.get("tool_choice")):
             allowed = as_object(choice.get("allowed_tools")) or {"tools": [choice], "mode": "required"}
             names = [as_text((as_object(t.get("function")) or t).get("name")) for t in as_objects(allowed.get("tools"))]

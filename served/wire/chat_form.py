@@ -67,7 +67,7 @@ def _of_messages(body: Json) -> list[Json]:
     messages: list[Json] = [] if system is None else [{"role": "system", "content": _run_together(system)}]
     for sent in body["messages"]:
         if isinstance(sent["content"], str):
-            messages.append(sent)
+            messages.append({"role": sent.get("role"), "content": sent["content"]})
             continue
         message: Json = {"role": sent.get("role"), "content": _parts(sent["content"]) or ""}
         results = list[Json]()

@@ -1,7 +1,6 @@
 """Repairs of a history, for every API. Whatever the engine refuses there ends the run, since it stays."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 from served.records import Json
@@ -16,23 +15,6 @@ def demote_late_system(repaired: Repaired, messages: list[Json], key: str, *, ha
             messages[index] = message | {"role": "user"}
             repaired.repairs.append(f"{key}[{index}]: {message['role']} message sent as a user message")
     repaired.body[key] = messages
-
-
-def results_first(
-    repaired: Repaired, key: str, is_call: Callable[[Json], bool], is_result: Callable[[Json], bool]
-) -> None:
-    """Templates want a call's results right after it, so what the user said in between follows them."""
-    ordered, waiting, after_call = list[Json](), list[Json](), False
-    for index, message in enumerate(repaired.body[key]):
-        if after_call and message.get("role") == "user" and not is_result(message):
-            waiting.append(message)
-            continue
-        if not is_result(message):
-            ordered, waiting, after_call = [*ordered, *waiting] if waiting else ordered, [], is_call(message)
-        elif waiting:
-            repaired.repairs.append(f"{key}[{index}]: moved a tool's result up to its call")
-        ordered.append(message)
-    repaired.body[key] = ordered + waiting
 
 
 def object_arguments(repaired: Repaired, place: str, given: Any) -> Json | None:

@@ -11,6 +11,12 @@ from served.wire.settings import MAX_KEYS, is_harmless
 
 _NOTHING_ASKED: tuple[object, ...] = (None, "", [], {}, "disabled", ["text"])
 _THINKING_OPTIONS = ("thinking", "reasoning", "enable_thinking", "think", "thinking_budget")
+_INNER_OPTIONS = {
+    "text": ("format",),
+    "output_config": ("format", "effort"),
+    "reasoning": ("effort", "enabled", "max_tokens"),
+    "thinking": ("type", "budget_tokens"),
+}
 _MESSAGES_OPTIONS = {
     *("max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "tool_choice", "chat_template_kwargs"),
     *("output_config", "output_format"),
@@ -18,7 +24,7 @@ _MESSAGES_OPTIONS = {
 _ENGINE_OPTIONS = {
     *sampler.OVERRIDABLE,
     *LIMIT_KEYS,
-    *("n", "n_cmpl", "n_keep", "n_discard", "n_indent", "t_max_prompt_ms", "t_max_predict_ms", "stop", "echo"),
+    *("n", "n_cmpl", "n_keep", "n_discard", "n_indent", "t_max_predict_ms", "stop", "echo"),
     *("tool_choice", "parallel_tool_calls", "response_format", "json_schema", "grammar", "grammar_lazy"),
     *("grammar_triggers", "preserved_tokens", "logprobs", "top_logprobs", "n_probs", "post_sampling_probs"),
     *("chat_template_kwargs", "add_generation_prompt", "continue_final_message", "reasoning_effort"),
@@ -37,8 +43,10 @@ def note_ignored(api: Api, repaired: Repaired) -> None:
     if api.merges_extra_params:
         extras = as_object(given.pop("extra_params", None))
         given |= {f"extra_params.{key}": value for key, value in extras.items() if key not in _ENGINE_OPTIONS}
-    if isinstance(api, Responses):
-        given |= {f"text.{key}": value for key, value in as_object(given.pop("text", None)).items() if key != "format"}
-    asking = (key for key, value in given.items() if value is not False and value not in _NOTHING_ASKED)
+    for outer, acted_on in _INNER_OPTIONS.items():
+        if inner := as_object(body.get(outer)) if outer in known or isinstance(api, Responses) else {}:
+            given.pop(outer, None)
+            given |= {f"{outer}.{key}": value for key, value in inner.items() if key not in acted_on}
+    asking = (key for key, value in given.items() if value not in _NOTHING_ASKED)
     for key in itertools.islice(itertools.filterfalse(is_harmless, asking), MAX_KEYS):
         repaired.not_shown.append(f"the option {key[:64]}, which the engine does not act on")

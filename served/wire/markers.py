@@ -10,12 +10,17 @@ from served.wire.body import as_objects, as_text
 from served.wire.conversation import role_of
 from served.wire.reshape import calls_of, in_order_of_calls, with_results
 
+REASONING = "QreasoningQ"
 _NOUNS = {"user": "a user's message", "assistant": "an assistant's message", "tool": "a tool's result"}
 _PARAMETERS = {"type": "object", "properties": {"path": {"type": "string", "description": "A."}}, "required": ["path"]}
 
 
 def tool(parameters: Json = _PARAMETERS) -> Json:
     return {"type": "function", "function": {"name": "probe", "description": "QtoolsQ", "parameters": parameters}}
+
+
+def _has_words(text: Any) -> bool:
+    return bool(as_text(text)) and not text.isspace()
 
 
 class Marked(NamedTuple):
@@ -47,7 +52,7 @@ def marked(messages: list[Json], tools: list[Json]) -> Marked:
     meanings = {"QtoolsQ": "the tools"} if tools else {}
 
     def mark(text: Any, what: str) -> str:
-        if not as_text(text) or text.isspace():
+        if not _has_words(text):
             return ""
         meanings[marker := f"Q{len(meanings)}Q"] = what
         return marker
@@ -59,7 +64,7 @@ def marked(messages: list[Json], tools: list[Json]) -> Marked:
         rest = {
             "tool_call_id": message.get("tool_call_id"),
             "name": message.get("name") and "probe",
-            "reasoning_content": message.get("reasoning_content") and "Hm.",
+            "reasoning_content": message.get("reasoning_content") and REASONING,
             "tool_calls": [
                 call | {"function": {"name": "probe", "arguments": json.dumps({"path": mark("a", "a call")})}}
                 for call in calls
@@ -76,7 +81,8 @@ def shapes_in(messages: list[Json], *, has_tools: bool) -> Iterator[tuple[Any, .
 
     def kind(message: Json) -> tuple[Any, ...]:
         content, calls = message.get("content"), len(message.get("tool_calls") or ())
-        parts = min(len(content), 2) if isinstance(content, list) else -bool(content)
+        texts = (_has_words(part.get("text")) for part in as_objects(content))
+        parts = min(sum(texts), 2) if isinstance(content, list) else -_has_words(content)
         return role_of(message)[:40], parts, min(calls, 2), bool(message.get("reasoning_content"))
 
     return itertools.pairwise(itertools.pairwise([has_tools, *map(kind, messages), None]))

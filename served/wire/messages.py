@@ -10,7 +10,7 @@ from served.wire import messages_output, sse
 from served.wire.api import Api, Counting, Primed, Repaired, message_list
 from served.wire.body import as_count, as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
-from served.wire.history import demote_late_system, results_first, text_arguments
+from served.wire.history import demote_late_system, text_arguments
 from served.wire.options import allow_only, set_options
 from served.wire.reply import Reply
 
@@ -64,7 +64,6 @@ class Messages(Api):
         body["messages"] = [
             each for n, m in enumerate(messages) for each in _mend_message(repaired, f"messages[{n}]", m)
         ]
-        results_first(repaired, "messages", lambda m: _has(m, "tool_use"), lambda m: _has(m, "tool_result"))
         self._mend_options(repaired)
 
     def _mend_options(self, repaired: Repaired) -> None:
@@ -217,10 +216,6 @@ def _mend_message(repaired: Repaired, place: str, message: Json) -> list[Json]:
     if results and rest:
         repaired.repairs.append(f"{place}: sent its tool results ahead of its text")
     return [message | {"content": blocks} for blocks in (results, rest) if blocks]
-
-
-def _has(message: Json, block_type: str) -> bool:
-    return any(block.get("type") == block_type for block in as_objects(message.get("content")))
 
 
 def _prompt_usage(counts: Counts) -> Json:

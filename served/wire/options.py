@@ -33,14 +33,16 @@ def honour_thinking(api: Api, repaired: Repaired) -> None:
     body = repaired.body
     thinking, reasoning = as_object(body.get("thinking")), as_object(body.get("reasoning"))
     by_type = {"enabled": True, "disabled": False}.get(as_text(thinking.get("type")))
-    wishes = (by_type, body.get("enable_thinking"), body.get("think"), reasoning.get("enabled"))
+    wishes = (by_type, reasoning.get("enabled"), *map(body.get, ("enable_thinking", "think", "thinking", "reasoning")))
     arguments = as_object(api.options(body).get("chat_template_kwargs"))
     wish = next((each for each in wishes if isinstance(each, bool)), None)
     if wish is not None and "enable_thinking" not in arguments:
         note = f"turned thinking {'on' if wish else 'off'} in the template"
         set_options(api, repaired, note, chat_template_kwargs=arguments | {"enable_thinking": wish})
-    if (effort := as_text(reasoning.get("effort"))) and not api.options(body).get("reasoning_effort"):
-        set_options(api, repaired, "sent reasoning.effort as reasoning_effort", reasoning_effort=effort)
+    if (effort := as_text(reasoning.get("effort") or body.get("think"))) and not api.options(body).get(
+        "reasoning_effort"
+    ):
+        set_options(api, repaired, "sent the effort as reasoning_effort", reasoning_effort=effort)
     budgets = (thinking.get("budget_tokens"), reasoning.get("max_tokens"), body.get("thinking_budget"))
     budget = next((each for each in budgets if as_count(each) is not None), None)
     if budget is not None and not api.options(body).keys() & {"thinking_budget_tokens", "reasoning_budget_tokens"}:

@@ -1,15 +1,18 @@
-"""The repairs that a chat template may need. Each keeps every word, and treats a message alike at every later turn."""
+"""The repairs that a chat template may need. Each treats a message alike at every later turn."""
 
 import hashlib
 import itertools
+import json
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from served.records import Json
-from served.wire.body import as_objects, as_text
+from served.wire.body import as_object, as_objects, as_text
 from served.wire.conversation import role_of
 
+_KEYWORDS = ("description", "type", "properties", "required", "nullable")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 
 
@@ -63,6 +66,44 @@ def _as_one(group: list[Json]) -> Json:
     return group[0] | {"content": content} | {key: value for key, value in rest.items() if value}
 
 
+def _pair_results(messages: list[Json]) -> list[Json]:
+    """Most templates tell a result's call by its place, so each call is followed by exactly one."""
+    turns, makers = list[tuple[Json, list[Json], Counter[str]]](), defaultdict[str, list[int]](list)
+    for message in messages:
+        if message.get("role") != "tool":
+            for call in calls_of(message):
+                makers[call["id"]].append(len(turns))
+            turns.append((message, [], Counter(call["id"] for call in calls_of(message))))
+            continue
+        call_id = as_text(message.get("tool_call_id"))
+        if turns and call_id not in makers:  # an id that no call ever had
+            call_id = next(iter(+turns[-1][2]), call_id)
+        if makers.get(call_id):
+            _, results, unanswered = turns[makers[call_id].pop()]
+            results.append(message | {"tool_call_id": call_id})
+            unanswered[call_id] -= 1
+        else:
+            content = _joined(["The result of an earlier call:", message.get("content")])
+            turns.append(({"role": "user", "content": content}, [], Counter()))
+    none = {"role": "tool", "content": "(No result.)"}
+    return [
+        each
+        for message, results, unanswered in turns
+        for each in (message, *results, *(none | {"tool_call_id": call_id} for call_id in unanswered.elements()))
+    ]
+
+
+def _references_as_text(messages: list[Json]) -> list[Json]:
+    def as_words(part: Json) -> Json:
+        is_reference = part.get("type") == "tool_reference"
+        return {"type": "text", "text": f"You can call the tool {part.get('name')}."} if is_reference else part
+
+    return [
+        each if _is_text(each.get("content")) else each | {"content": list(map(as_words, each["content"]))}
+        for each in messages
+    ]
+
+
 def _parts_as_text(messages: list[Json]) -> list[Json]:
     return [
         each | {"content": _text(content)}
@@ -82,7 +123,13 @@ def _join_user(messages: list[Json]) -> list[Json]:
 
 def _user_in_result(messages: list[Json]) -> list[Json]:
     """An assistant's message put between the two would teach the model to stop after a result."""
-    return _join(messages, lambda first, then: (first.get("role"), then.get("role")) == ("tool", "user"))
+    labelled = [
+        each | {"content": _joined(["The user says:", each["content"]])}
+        if (before.get("role"), each.get("role")) == ("tool", "user")
+        else each
+        for before, each in itertools.pairwise([Json(), *messages])
+    ]
+    return _join(labelled, lambda first, then: (first.get("role"), then.get("role")) == ("tool", "user"))
 
 
 def _user_first(messages: list[Json]) -> list[Json]:
@@ -93,8 +140,10 @@ def _user_first(messages: list[Json]) -> list[Json]:
 
 
 def in_order_of_calls(message: Json, results: list[Json]) -> list[Json]:
-    places = {call["id"]: place for place, call in enumerate(calls_of(message))}
-    return sorted(results, key=lambda result: places.get(as_text(result.get("tool_call_id")), len(places)))
+    places = defaultdict[str, list[int]](list)
+    for place, call in reversed(list(enumerate(calls_of(message)))):
+        places[call["id"]].append(place)
+    return sorted(results, key=lambda result: (places[as_text(result.get("tool_call_id"))] or [0]).pop())
 
 
 def _results_in_order(messages: list[Json]) -> list[Json]:
@@ -106,15 +155,13 @@ def _results_in_order(messages: list[Json]) -> list[Json]:
 def _one_call_each(messages: list[Json]) -> list[Json]:
     reshaped = list[Json]()
     for message, results in with_results(messages):
-        if len(calls := calls_of(message)) < 2:
+        if len(results) < 2:
             reshaped += [message, *results]
             continue
-        answered = {as_text(result.get("tool_call_id")) for result in results}
-        waiting = in_order_of_calls(message, results)[::-1]
-        for index, call in enumerate(calls):
-            reshaped.append(({"role": "assistant", "content": ""} if index else message) | {"tool_calls": [call]})
-            reshaped += [waiting.pop()] if waiting and call["id"] in answered else []
-        reshaped += waiting[::-1]
+        for index, (call, result) in enumerate(
+            zip(calls_of(message), in_order_of_calls(message, results), strict=True)
+        ):
+            reshaped += [({"role": "assistant", "content": ""} if index else message) | {"tool_calls": [call]}, result]
     return reshaped
 
 
@@ -136,6 +183,13 @@ def _text_in_result(messages: list[Json]) -> list[Json]:
         else:
             reshaped += [message, *results]
     return reshaped
+
+
+def _text_over_reasoning(messages: list[Json]) -> list[Json]:
+    return [
+        each | {"reasoning_content": ""} if each.get("reasoning_content") and _text(each.get("content")) else each
+        for each in messages
+    ]
 
 
 def _system_in_user(messages: list[Json]) -> list[Json]:
@@ -167,6 +221,21 @@ def _with_items(schema: Any) -> Any:
     return {key: _with_items(value) for key, value in schema.items()} | ({"items": {}} if lacks else {})
 
 
+def _describe_parameters(tools: Any) -> Any:
+    """Those whose names are also keywords of a schema."""
+
+    def described(tool: Json) -> Json:
+        if function := as_object(tool.get("function")):
+            return tool | {"function": described(function)}
+        properties = as_object(as_object(tool.get("parameters") or tool.get("input_schema")).get("properties"))
+        if not (hidden := {name: schema for name, schema in properties.items() if name in _KEYWORDS}):
+            return tool
+        more = f"It also takes these parameters: {json.dumps(hidden, ensure_ascii=False)}"
+        return tool | {"description": _joined([as_text(tool.get("description")), more])}
+
+    return tools and list(map(described, as_objects(tools)))
+
+
 class Repair(NamedTuple):
     key: str  # of what it changes: "messages", or "tools" in any API's form
     apply: Callable[[Any], Any]
@@ -174,6 +243,8 @@ class Repair(NamedTuple):
 
 
 REPAIRS = {  # in the order in which they are made
+    "pair_results": Repair("messages", _pair_results, "put one result after each call"),
+    "references_as_text": Repair("messages", _references_as_text, "sent a reference to a tool as text"),
     "parts_as_text": Repair("messages", _parts_as_text, "sent a list of text parts as one text"),
     "join_assistant": Repair("messages", _join_assistant, "joined assistant messages"),
     "join_user": Repair("messages", _join_user, "joined user messages"),
@@ -183,9 +254,11 @@ REPAIRS = {  # in the order in which they are made
     "user_in_result": Repair("messages", _user_in_result, "added a user's message to the result before it"),
     "text_apart": Repair("messages", _text_apart, "sent the text beside a call as a message of its own"),
     "text_in_result": Repair("messages", _text_in_result, "sent the text beside a call with its result"),
+    "text_over_reasoning": Repair("messages", _text_over_reasoning, "left out reasoning that would displace a text"),
     "system_in_user": Repair("messages", _system_in_user, "added the system message to the user's"),
     "short_ids": Repair("messages", _short_ids, "gave calls ids of nine characters"),
     "array_items": Repair("tools", _with_items, "gave `items` to arrays in the tools' schemas"),
+    "describe_parameters": Repair("tools", _describe_parameters, "put parameters in their tool's description"),
 }
 
 

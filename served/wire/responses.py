@@ -10,7 +10,7 @@ from served.wire import responses_output
 from served.wire.api import Api, Counting, Repaired, message_list, read_timings, read_usage
 from served.wire.body import as_count, as_object, as_objects, as_text
 from served.wire.conversation import Block, Conversation, Message, Tool, role_of
-from served.wire.history import demote_late_system, results_first
+from served.wire.history import demote_late_system
 from served.wire.options import allow_only, set_options
 from served.wire.reply import Reply
 from served.wire.responses_input import flat_name, flat_tools, mend_item, mend_tools, plain_item
@@ -56,10 +56,6 @@ class Responses(Api):
             if not (items := list(filter(None, (mend_item(repaired, n, item) for n, item in enumerate(sent))))):
                 raise RequestError(400, "`input` has no message, call or result that a model could be shown.")
             demote_late_system(repaired, items, "input", has_system="instructions" in body)
-            is_call, is_result = (
-                lambda item, t=t: item.get("type") == t for t in ("function_call", "function_call_output")
-            )
-            results_first(repaired, "input", is_call, is_result)
             repaired.compacts = sent[-1].get("type") == "compaction_trigger"
         if repaired.compacts:
             set_options(self, repaired, "allowed no call in a summary", tool_choice="none")

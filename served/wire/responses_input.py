@@ -9,7 +9,7 @@ from typing import Any
 from served.errors import RequestError
 from served.records import Json
 from served.wire.api import Repaired
-from served.wire.body import as_object, as_objects, as_text
+from served.wire.body import as_object, as_objects, as_text, without_nulls
 from served.wire.history import text_arguments
 
 _SUMMARY_MARK = "served-summary:"
@@ -68,7 +68,7 @@ def mend_tools(repaired: Repaired) -> None:
         if tool.get("type") != "function":
             repaired.not_shown.append(f"the {(name or as_text(tool.get('type')))[:80]} tool, which is no function")
             continue
-        tools.append(tool)
+        tools.append(without_nulls(tool))
         if namespace:
             repaired.namespaced[name] = namespace, as_text(sent.get("name"))
         if sent.get("type") == "custom":
@@ -108,8 +108,10 @@ def mend_item(repaired: Repaired, index: int, sent: Json) -> Json | None:
         arguments = text_arguments(repaired, place, item.get("arguments"))
         return item | call_id | {"name": flat_name(item.get("namespace"), item), "arguments": arguments}
     if kind == "function_call_output":
-        if isinstance(output := item.get("output"), str | list):
-            return item | call_id
+        if isinstance(output := item.get("output"), list):
+            output = [p | {"type": "input_text"} if as_object(p).get("type") == "output_text" else p for p in output]
+        if isinstance(output, str | list):
+            return item | call_id | {"output": output}
         repaired.repairs.append(f"{place}: sent a tool's output as text")
         return item | call_id | {"output": "" if output is None else json.dumps(output, ensure_ascii=False)}
     if kind == "reasoning" and (text := "".join(as_text(part.get("text")) for part in as_objects(item.get("content")))):

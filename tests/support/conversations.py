@@ -57,6 +57,17 @@ SHAPES = {  # each with the words that the prompt has in order, between commas
         ),
         "THERULES MORERULES, THETASK AHINT ONEFILE ONETEXT MORETEXT",
     ),
+    "calls in two messages": (body(SYSTEM, TASK, ONE, TWO, GOT_ONE, GOT_TWO), PARALLEL),
+    "a result is missing": (body(SYSTEM, TASK, BOTH, GOT_TWO), "ONEFILE TWOFILE TWOTEXT, (No TWOTEXT"),
+    "an interrupted call": (body(SYSTEM, TASK, ONE, say("user", "HURRY")), "THETASK ONEFILE HURRY"),
+    "text beside reasoning": (
+        body(SYSTEM, TASK, say("assistant", "SAIDONE") | {"reasoning": "ATHOUGHT"}, say("user", "HURRY")),
+        "THETASK SAIDONE HURRY",
+    ),
+    "a parameter named type": (
+        body(SYSTEM, TASK, parameters={"type": "object", "properties": {"type": LIST["properties"]["files"]}}),
+        "THETASK, SOMEFILES",
+    ),
     "text beside calls": (
         body(SYSTEM, TASK, ONE | {"content": "SAIDONE"}, GOT_ONE, TWO | {"content": "SAIDTWO"}, GOT_TWO),
         f"{ROUND_TRIP} TWOFILE TWOTEXT, THETASK SAIDONE SAIDTWO",
