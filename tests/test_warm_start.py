@@ -136,7 +136,8 @@ def test_a_bad_snapshot_costs_a_cold_prefill_and_nothing_else(serve, tmp_path):
 def test_a_save_that_the_disk_cannot_hold_fails_no_request(serve):
     daemon = serve({"m": hosted(attentive("hybrid"))})
     daemon.chat()
-    (daemon.state / "snapshots").rmdir()  # the engine's write fails; scripts/faults fills a real disk
+    (daemon.state / "snapshots").rmdir()
+    (daemon.state / "snapshots").symlink_to("nowhere")  # the write fails; scripts/test-faults fills a real disk
     text, _ = ask(daemon, in_directory("a"))
     assert text == ask(daemon, in_directory("a", tags="cache=cold"))[0]
     assert "a snapshot was not kept" in daemon.log

@@ -71,17 +71,17 @@ def _template_arguments(arguments: tuple[str, ...]) -> list[str]:
 
 @contextlib.asynccontextmanager
 async def _stub_engine(
-    binary: str, weights: str, engine_args: tuple[str, ...], directory: str, context: int = 256
-) -> AsyncIterator[tuple[Process, Path]]:
-    """Also gives the folder to which it writes each prompt. Relative paths in the arguments start at `directory`."""
-    with tempfile.TemporaryDirectory(prefix="served-prompt-") as scratch, paths.locked(Path(scratch)) as sockets:
+    binary: str, weights: str, arguments: list[str], directory: str, context: int
+) -> AsyncIterator[Process]:
+    """Relative paths in the arguments start at `directory`."""
+    with tempfile.TemporaryDirectory(prefix="served-stub-") as scratch, paths.locked(Path(scratch)) as sockets:
         _write_stub(weights, stub := Path(scratch, "stub.gguf"), context)
         command = [binary, "--model", str(stub), "--ctx-size", str(context), "--parallel", "1", "--device", "none"]
-        command += ["--threads", "1", "--no-warmup", "--log-prompts-dir", scratch, *_template_arguments(engine_args)]
+        command += ["--threads", "1", "--no-warmup", *arguments]
         process = await Process.start(command, environment([], scratch), directory, sockets)
         try:
             await process.until_healthy()
-            yield process, Path(scratch)
+            yield process
         except EngineCallError:
             raise ServedError(f"the engine did not start: {process.log.last_words()}") from None
         finally:
@@ -90,7 +90,7 @@ async def _stub_engine(
 
 async def probe_template(binary: str, weights: str, engine_args: tuple[str, ...], directory: str) -> Traits:
     """On a stub it costs nothing to have the engine read a reply, too."""
-    async with _stub_engine(binary, weights, engine_args, directory, 4096) as (process, _):
+    async with _stub_engine(binary, weights, _template_arguments(engine_args), directory, 4096) as process:
         traits = await probe(process)
         return msgspec.structs.replace(traits, cannot=traits.cannot + await unreadable_replies(process, traits))
 
@@ -98,7 +98,11 @@ async def probe_template(binary: str, weights: str, engine_args: tuple[str, ...]
 async def render(binary: str, condition: Condition, directory: str, path: str, body: Json) -> Rendered:
     if not condition.tokenizer_path or not os.path.isfile(condition.tokenizer_path):
         raise ServedError(f"its weights, which hold the template, are no longer at {condition.tokenizer_path}.")
-    async with _stub_engine(binary, condition.tokenizer_path, condition.engine_args, directory) as (process, prompts):
+    async with contextlib.AsyncExitStack() as stack:
+        prompts = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="served-prompt-")))
+        arguments = ["--log-prompts-dir", str(prompts), *_template_arguments(condition.engine_args)]
+        stub = _stub_engine(binary, condition.tokenizer_path, arguments, directory, 256)
+        process = await stack.enter_async_context(stub)
         if template_sha256(await process.call("/props")) != condition.template_sha256:
             raise ServedError(f"{condition.tokenizer_path} no longer has the template that rendered it.")
         # The engine writes the prompt out before it finds that the prompt is too long for the stub.

@@ -1,6 +1,7 @@
 """Moves slots to and from snapshots, where that saves time, and measures what it takes."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 import time
@@ -75,7 +76,8 @@ class Keeper:
 
     async def save(self, engine: Engine, number: int, prefix: CachedPrefix, tokens: int, *, is_fork: bool) -> bool:
         key, name, rate = engine.snapshot_key, new_name(), self._rates(engine).prefill_tokens_per_second
-        self.snapshots.directory.mkdir(0o700, exist_ok=True)  # someone may have deleted it to free the disk
+        with contextlib.suppress(OSError):  # then the save fails, and says so
+            self.snapshots.directory.mkdir(0o700, exist_ok=True)  # someone may have deleted it to free the disk
         if not self.snapshots.trim(self._size(engine, tokens)):
             log.warning("%s: no snapshot was made, because the disk is nearly full.", engine.plan.model.name)
             return False
