@@ -165,8 +165,8 @@ def ledger_size(directory, options):
         side_by_side(
             "served --help", [lambda: subprocess.run([SERVED, "--help"], capture_output=True, check=True)], rounds
         )
-    for command, status in {"verify": 0, "export": 0, "rebuild": 0, "compare model=a model=b": 1}.items():
-        action = partial(daemons[0].cli, *command.split(), expect=status)
+    for command in ("verify", "export", "rebuild", "compare model=a model=b"):
+        action = partial(daemons[0].cli, *command.split())
         side_by_side(f"served {command}, at ten thousand", [action], 1)
 
 
