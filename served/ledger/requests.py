@@ -102,11 +102,6 @@ def first_among(records: list[Record]) -> Record:
     return min(records, key=lambda each: (each.request.kind == "side", not each.request.opens, each.request.id))
 
 
-def latest_firsts(ledger: Ledger, limit: int) -> list[Record]:
-    sql = f"{_RECORDS} WHERE opens AND model IS NOT NULL ORDER BY id DESC LIMIT ?"
-    return list(map(_record, ledger.run(sql, limit)))
-
-
 def firsts_of(ledger: Ledger, client: str, profile: str, model: str, limit: int, before: int | None) -> list[Record]:
     """Of one series, the newest first."""
     sql = """

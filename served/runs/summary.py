@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from served.records import CUT_OFF, Counts, Launch, Record, RunEnding, Source, final_counts, was_processed
+from served.records import CUT_OFF, Counts, Ending, Launch, Record, RunEnding, Source, final_counts, was_processed
 from served.runs.timeline import split_wall_time
 
 Sums = dict[str, int | float]  # a figure that is not known is left out
@@ -32,6 +32,10 @@ def last_own(records: list[Record]) -> Record:
     return next((each for each in reversed(records) if each.request.kind != "side"), records[-1])
 
 
+def is_server_fault(ending: Ending) -> bool:
+    return ending.outcome in ("failed", "interrupted") or ending.status == 429
+
+
 def ending_of(records: list[Record], *, is_scored: bool, timed_out: bool) -> RunEnding | None:
     """By its last request. Some agents end with a call, so only a score or a silence shows that such a run is over."""
     request, _, ending, _ = last_own(records)
@@ -39,7 +43,7 @@ def ending_of(records: list[Record], *, is_scored: bool, timed_out: bool) -> Run
         return "timed_out"
     if not ending or not (is_scored or all(record.ending for record in records)):
         return "cut_short" if is_scored else None
-    if ending.outcome in ("failed", "interrupted") or ending.status == 429:
+    if is_server_fault(ending):
         return "server_error"
     if ending.outcome != "ok":
         return "overflow" if ending.outcome == "rejected" and ending.counts.prompt_tokens else "cut_short"

@@ -167,16 +167,14 @@ def _first_standing(seen: Seen, state: Standing, past: Past) -> Standing:
     names = (
         {c.key for c in changes_between(each.reference, each.held) if c.is_named}
         for other in others
-        for each in divide(past.seen(other.reference).prompt, seen.prompt, _kinds(other), learns=False)[:1]
+        for each in divide(past.seen(other.reference).prompt, seen.prompt, other.kinds_of_task, learns=False)[:1]
     )
     if others and all(names):
         sibling = others[0].sibling or others[0].reference
     outside &= {key for other in others for key in other.outside} if others else outside
-    return replace(state, sibling=sibling, outside=tuple(sorted(outside)), places=_kinds(others[0]) if others else {})
-
-
-def _kinds(standing: Standing) -> Places:
-    return {kind: spans for kind, spans in standing.places.items() if not spans}
+    return replace(
+        state, sibling=sibling, outside=tuple(sorted(outside)), places=others[0].kinds_of_task if others else {}
+    )
 
 
 def _with_names_of(own: Items, sibling: Items) -> Items:

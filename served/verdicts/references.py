@@ -35,6 +35,11 @@ class Standing(Struct, kw_only=True, frozen=True, omit_defaults=True):
     previous: int | None = None
     step: str = ""  # how it differs from that one, however little
 
+    @property
+    def kinds_of_task(self) -> Places:
+        """The places that are whole kinds of item, and so hold under any reference."""
+        return {kind: spans for kind, spans in self.places.items() if not spans}
+
 
 class Past(Protocol):
     """The requests that were held to one series' references before this one."""
@@ -91,6 +96,6 @@ def _moved(last: Standing, seen: Seen, past: Past, acceptances: Sequence[Accepta
         reference=last.request,
         accepted=tuple(sorted({finding.accepted or 0 for finding in accepted})),
         outside=last.outside,
-        places={kind: spans for kind, spans in last.places.items() if not spans},
+        places=last.kinds_of_task,
         samples=tuple(samples) if samples or any(last.places.values()) else None,
     )

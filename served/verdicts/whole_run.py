@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from served.config.schema import AlarmConfig
 from served.records import MAIN_KINDS, Launch, Record, RunEnding, final_counts
-from served.runs.summary import compactions
+from served.runs.summary import compactions, is_server_fault
 from served.runs.timeline import split_wall_time
 from served.verdicts.findings import Finding, Series, cause
 
@@ -61,9 +61,7 @@ def unanswered(records: list[Record]) -> list[Record]:
     return [
         record
         for record in records
-        if (ending := record.ending)
-        and (ending.outcome in ("failed", "interrupted") or ending.status == 429)
-        and record.request.id not in answered
+        if record.ending and is_server_fault(record.ending) and record.request.id not in answered
     ]
 
 
