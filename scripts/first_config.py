@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from served import paths
-from served.engine.weights import name_of
+from served.weights.find import name_of
 
 model, config = map(Path, sys.argv[1:])
 name, path = (json.dumps(text, ensure_ascii=False) for text in (name_of(model), str(model)))

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from served.engine import starter, toolkit
+from served.build import toolkit
+from served.weights import starter
 from tests.support.templates import engine_source
 
 kit, python = Path(sys.argv[1]), sys.argv[2]

@@ -14,10 +14,7 @@ from pathlib import Path
 from served import state
 from served.analysis.process import AnalysisProcess
 from served.config.schema import Config
-from served.engine.files import FileCache
 from served.engine.launcher import Launcher
-from served.engine.pool import Pool
-from served.engine.weights import find_weights
 from served.errors import RequestError, ServedError
 from served.gateway.capture import Capture
 from served.gateway.discovery import discovery_routes
@@ -33,12 +30,15 @@ from served.monitor import systemd
 from served.monitor.jobs import Jobs
 from served.monitor.notifier import Notifier
 from served.monitor.status import Status, describe_model, model_statuses
+from served.pool.pool import Pool
 from served.records import Source
 from served.reports.models import ModelView
 from served.warm.prefix_cache import PrefixCache
 from served.warm.snapshots import Snapshots
 from served.web.admin import Admin
 from served.web.app import application
+from served.weights.files import FileCache
+from served.weights.find import find_weights
 
 log = logging.getLogger(__name__)
 HUNG_ENGINE_SECONDS = 300

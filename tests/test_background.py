@@ -14,17 +14,17 @@ import pytest
 
 from served.analysis import analyser, progress
 from served.config.schema import Config, ModelConfig
-from served.engine.files import FileCache
 from served.engine.launcher import Launcher
-from served.engine.pool import Pool
 from served.engine.process import EngineCallError
 from served.ledger import bodies, derived, samples
 from served.ledger.prune import prune
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.ledger.verify import first_problem
+from served.pool.pool import Pool
 from served.reports.runs import selected_runs
 from served.verdicts import requests
+from served.weights.files import FileCache
 from tests.support import models
 from tests.support.daemon import SERVED, until
 from tests.support.receiver import Receiver

@@ -11,14 +11,14 @@ import pynvml
 import pytest
 from click.testing import CliRunner
 
-from served import logs
+from served import gpu, logs
+from served.build import engines, toolkit
 from served.cli import cli
 from served.config.schema import Config, EngineConfig, ModelConfig
-from served.engine import build, gpu, toolkit
-from served.engine.files import FileCache
 from served.engine.launcher import Launcher
 from served.errors import ServedError
 from served.monitor.gpu_metrics import gpu_metrics
+from served.weights.files import FileCache
 from tests.conftest import hosted, journal, write_script
 from tests.support import models
 from tests.support.cards import raising
@@ -67,27 +67,27 @@ def test_a_load_that_is_not_wholly_and_quickly_on_the_gpu_fails_with_its_cause(t
 
 
 def test_the_real_cpu_engine_refuses_the_cuda_flags(two_cards, tmp_path):
-    if any(build.find_engine([]).parents[1].glob("lib*/libggml-cuda*")):
+    if any(engines.find_engine([]).parents[1].glob("lib*/libggml-cuda*")):
         pytest.skip("this engine has CUDA")
     launcher = Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path / "snapshots")
     with pytest.raises(ServedError, match="invalid device: CUDA0"):
         asyncio.run(
             launcher.launch(
-                ModelConfig("m", path=str(models.model())), Config(engine=EngineConfig(str(build.find_engine([]))))
+                ModelConfig("m", path=str(models.model())), Config(engine=EngineConfig(str(engines.find_engine([]))))
             )
         )
 
 
 def test_a_gpu_needs_an_engine_built_for_it(two_cards, monkeypatch, tmp_path):
     monkeypatch.setenv("CACHE_DIRECTORY", str(tmp_path))
-    monkeypatch.setattr(build.sysconfig, "get_path", lambda _: str(tmp_path / "environment"))
+    monkeypatch.setattr(engines.sysconfig, "get_path", lambda _: str(tmp_path / "environment"))
     (tmp_path / "environment/bin").mkdir(parents=True)
-    (tmp_path / "environment" / build.SERVER).touch()
+    (tmp_path / "environment" / engines.SERVER).touch()
     gpus = gpu.choose_gpus(ModelConfig("m"))
-    assert (bool(build.find_engine([])), build.find_engine(gpus)) == (True, None)
-    (server := build.build_dir(["86", "89"]) / build.SERVER).parent.mkdir(parents=True)
+    assert (bool(engines.find_engine([])), engines.find_engine(gpus)) == (True, None)
+    (server := engines.build_dir(["86", "89"]) / engines.SERVER).parent.mkdir(parents=True)
     server.touch()
-    assert [build.find_engine(gpus), build.find_engine(gpus[1:])] == [server, server]
+    assert [engines.find_engine(gpus), engines.find_engine(gpus[1:])] == [server, server]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_gpu_needs_an_engine_built_for_it(two_cards, monkeypatch, tmp_path):
 def test_the_build_is_for_the_cards_that_the_config_uses(two_cards, monkeypatch, tmp_path, table, architectures):
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCudaComputeCapability", [(3, 5), (8, 9)].__getitem__)
     monkeypatch.setattr(logs, "start", lambda: None)
-    monkeypatch.setattr(build, "build_engine", lambda names, *_: names)
+    monkeypatch.setattr(engines, "build_engine", lambda names, *_: names)
     (config := tmp_path / "served.toml").write_text(f'[models.m]\npath = "m.gguf"\n{table}')
     assert CliRunner().invoke(
         cli, ["engine", "build", "-c", str(config)], catch_exceptions=False
@@ -118,12 +118,12 @@ def test_what_a_toolkit_lacks_is_named_before_the_compile(monkeypatch, tmp_path)
     assert toolkit.system_toolkit("").cmake_defines()["CUDAToolkit_ROOT"] == str(tmp_path)
     for names, driver, cause in (("61", None, "sm_61"), ("89", "550.1", "550.1 cannot run"), ("89", None, "no nvml.h")):
         with pytest.raises(ServedError, match=cause):
-            build.build_engine([names], driver, threading.Event())
-    monkeypatch.setattr(build.shutil, "disk_usage", lambda _: SimpleNamespace(free=1e9))
+            engines.build_engine([names], driver, threading.Event())
+    monkeypatch.setattr(engines.shutil, "disk_usage", lambda _: SimpleNamespace(free=1e9))
     with pytest.raises(ServedError, match=r"1\.0 GB are free"):
-        build.build_engine(["89"], None, threading.Event())
-    monkeypatch.setattr(build, "available_memory_bytes", lambda: 3 << 30)
-    assert build.job_count() == 1
+        engines.build_engine(["89"], None, threading.Event())
+    monkeypatch.setattr(engines, "available_memory_bytes", lambda: 3 << 30)
+    assert engines.job_count() == 1
 
 
 def test_numbers_in_cuda_visible_devices_mean_cudas_order_and_a_jetson_is_named_by_number(two_cards, monkeypatch):
@@ -163,21 +163,21 @@ def test_the_doctor_names_what_another_engine_lacks(tmp_path):
 def test_a_build_that_fails_names_its_log_and_leaves_no_engine(monkeypatch, tmp_path):
     monkeypatch.setenv("CACHE_DIRECTORY", str(tmp_path))
     with pytest.raises(ServedError, match=r"absent.* See .*-cpu\.log"):
-        build.build_engine([], None, threading.Event(), tmp_path / "absent.tar.gz")
+        engines.build_engine([], None, threading.Event(), tmp_path / "absent.tar.gz")
     assert [file.suffix for file in (tmp_path / "engines").iterdir()] == [".log"]
 
 
 def test_a_failure_quotes_the_compilers_error_and_not_what_cmake_did_without():
     said = subprocess.run(["c++", "-x", "c++", "-E", "-"], input="#include <nvml2.h>", capture_output=True, text=True)
     output = f"-- Could NOT find NCCL (missing: NCCL_LIBRARY)\n[3/9] Building error.o\n{said.stderr}error: it failed\n"
-    assert "nvml2.h" in build.cause_of_failure(output)
-    assert "NCCL" not in build.cause_of_failure(output)
+    assert "nvml2.h" in engines.cause_of_failure(output)
+    assert "NCCL" not in engines.cause_of_failure(output)
 
 
 def test_uv_and_the_build_command_compile_with_the_same_flags():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
     settings = project["tool"]["uv"]["config-settings-package"]["llama-cpp-python"]
-    assert settings == {f"cmake.define.{name}": value for name, value in build.CMAKE_DEFINES.items()}
+    assert settings == {f"cmake.define.{name}": value for name, value in engines.CMAKE_DEFINES.items()}
 
 
 def test_a_card_whose_driver_is_broken_is_an_error_and_never_the_cpu(monkeypatch, tmp_path):

@@ -10,11 +10,11 @@ from ctypes.util import find_library
 
 import pytest
 
+from served.build.engines import find_engine, pinned_version
 from served.config.schema import Config, EngineConfig, ModelConfig
-from served.engine.build import find_engine, pinned_version
-from served.engine.files import FileCache
 from served.engine.launcher import Launcher
 from served.errors import ServedError
+from served.weights.files import FileCache
 from tests.conftest import hosted
 from tests.support import models
 from tests.support.agents import TOOLS

@@ -3,7 +3,7 @@
 import pynvml
 import pytest
 
-from served.engine.gpu import all_gpus
+from served.gpu import all_gpus
 from tests.conftest import hosted
 from tests.support import models
 from tests.support.shapes import Run

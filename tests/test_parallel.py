@@ -8,7 +8,7 @@ import pytest
 
 from served.engine.memory import Needs
 from served.engine.slots import slots_that_fit
-from served.engine.turns import Turn
+from served.pool.turns import Turn
 from served.warm.costs import Meter, Rates, restore_gain, save_gain
 from tests.conftest import hosted, journal, write_script
 from tests.support import models

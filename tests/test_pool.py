@@ -15,7 +15,7 @@ from itertools import pairwise
 
 import pytest
 
-from served.engine.build import find_engine
+from served.build.engines import find_engine
 from served.engine.process import EngineCallError, Process
 from served.paths import locked
 from tests.conftest import hosted, journal, write_script

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from served.config.schema import Config, ModelConfig
-from served.engine.files import FileCache
 from served.engine.launcher import Launcher
 from served.warm import snapshots
 from served.warm.prompt_key import CachedPrefix
+from served.weights.files import FileCache
 from tests.conftest import hosted
 from tests.support import models
 from tests.support.daemon import until

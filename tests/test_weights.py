@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from served.config.schema import ModelConfig
-from served.engine import hub
-from served.engine.files import FileCache
-from served.engine.weights import find_weights
+from served.weights import hub
+from served.weights.files import FileCache
+from served.weights.find import find_weights
 from tests.conftest import hosted
 from tests.support import models
 

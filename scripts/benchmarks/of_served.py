@@ -11,10 +11,10 @@ from pathlib import Path
 
 import gguf
 
-from served.engine.header import read_header
 from served.ledger import facts
 from served.ledger.store import Ledger
 from served.records import Arrival, Counts, Ending, ReplyText
+from served.weights.header import read_header
 from served.wire import APIS
 from served.wire.reply import Reply
 from served.wire.stream import ReplyStream

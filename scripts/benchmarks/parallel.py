@@ -9,7 +9,7 @@ from pathlib import Path
 
 from scripts.benchmarks.against_peers import asking, pair, report, spread
 from scripts.benchmarks.peers import Bare, DefaultBare, DefaultRouter, DefaultServed, Router, Served, started
-from served.engine.build import find_engine
+from served.build.engines import find_engine
 from tests.support import models
 from tests.support.shapes import Run, prose
 

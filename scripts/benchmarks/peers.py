@@ -11,9 +11,9 @@ import sys
 import time
 from typing import NamedTuple
 
+from served.build.engines import find_engine
 from served.config.schema import ModelConfig
-from served.engine.build import find_engine
-from served.engine.gpu import choose_gpus
+from served.gpu import choose_gpus
 from served.wire import APIS, sse
 from served.wire.reply import Reply
 from tests.support.daemon import Daemon, call, send, until

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from served.engine.tokenizer import estimate_tokens, open_tokenizer
 from served.ledger import parts, replies
 from served.ledger.store import Ledger
 from served.prompt.client import Identity
 from served.prompt.parts import is_compared, to_part
 from served.prompt.sections import Section
 from served.records import Condition, Part, ReplyText
+from served.weights.tokenizer import estimate_tokens, open_tokenizer
 
 
 @dataclass

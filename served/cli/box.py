@@ -28,8 +28,8 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
     elif running := state.daemon_url((config := place.config()).state_path):
         found = ask(running, state.kept_token(config.state_path), "/api/models", list[ModelView])
     else:
-        from served.engine.files import FileCache
         from served.monitor.status import describe_model, model_statuses
+        from served.weights.files import FileCache
 
         if not config.models:
             raise ServedError("no daemon is running, and there is no config with models. Pass -c FILE.")
@@ -119,9 +119,9 @@ def _architectures(_context: click.Context, _option: click.Parameter, given: tup
 def build(device: str, architectures: list[str], source: Path | None, if_needed: bool, place: Place) -> None:
     """Compile llama-server for the GPUs that the config uses, and print its path."""
     from served import logs
+    from served.build.engines import architectures_of, build_engine, find_engine
     from served.config.schema import ModelConfig
-    from served.engine.build import architectures_of, build_engine, find_engine
-    from served.engine.gpu import choose_gpus
+    from served.gpu import choose_gpus
 
     logs.start()
     if architectures:

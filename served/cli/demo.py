@@ -10,11 +10,11 @@ from served.cli.output import say
 from served.cli.serve import page_link
 from served.config.load import check_listen
 from served.config.schema import Config, ModelConfig
-from served.engine import starter
 from served.errors import ServedError
 from served.ledger.store import Ledger
 from served.records import Json
 from served.reports.alarms import firing_alarms
+from served.weights import starter
 
 _HABITS = ("tests", "names", "errors", "logs", "commits", "imports", "comments", "types", "locks", "retries")
 _BASE = "You are a careful coding agent.\n" + "".join(
@@ -97,7 +97,7 @@ def play(listen: str, *, then_exit: bool) -> None:
         return say(f"Commands take --state-dir {running.state_dir}. Ctrl-C ends the demo and deletes it.")
 
     logs.start(logging.ERROR)
-    logging.getLogger("served.engine.build").setLevel(logging.INFO)
+    logging.getLogger("served.build.engines").setLevel(logging.INFO)
     model = ModelConfig(starter.NAME, path=str(starter.starter_path()), context=_CONTEXT)
     with tempfile.TemporaryDirectory(prefix="served-demo-") as scratch:
         config = Config(listen=check_listen(listen), state_dir=scratch, models={model.name: model})

@@ -13,28 +13,28 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from served import state
+from served.build.engines import find_engine
 from served.cli.options import Place
 from served.config.load import find_config
 from served.config.schema import Config, ModelConfig
 from served.engine.abilities import abilities_of
 from served.engine.arguments import environment, model_arguments
-from served.engine.build import find_engine
-from served.engine.files import FileCache
-from served.engine.gpu import choose_gpus, memory_bytes
-from served.engine.header import MTP
 from served.engine.launcher import SYSTEM_ENGINE_CONFIG, check_kv_type
 from served.engine.log import missing_driver
 from served.engine.memory import may_use_cpu, needs_of
 from served.engine.slots import count_slots
 from served.engine.stub import probe_template
 from served.engine.template import OTHER_TEMPLATE
-from served.engine.weights import find_weights, local_path
 from served.errors import ServedError
 from served.gateway.server import bind
 from served.gateway.upstream import upstream_key
+from served.gpu import choose_gpus, memory_bytes
 from served.ledger import facts
 from served.ledger.store import FILE_NAME, Ledger
 from served.warm.snapshots import LEDGER_RESERVE_BYTES
+from served.weights.files import FileCache
+from served.weights.find import find_weights, local_path
+from served.weights.header import MTP
 
 
 class Result(NamedTuple):

@@ -6,15 +6,15 @@ import os
 import click
 from msgspec.structs import replace
 
+from served.build.engines import find_engine
 from served.config.schema import Config, ModelConfig
-from served.engine.build import find_engine
-from served.engine.gpu import choose_gpus
-from served.engine.header import read_header
 from served.engine.stub import render
 from served.errors import RequestError, ServedError
+from served.gpu import choose_gpus
 from served.ledger import facts
 from served.ledger.store import Ledger
 from served.records import Record
+from served.weights.header import read_header
 from served.wire import APIS, body, policy
 
 

@@ -54,8 +54,8 @@ def serve(model: Path | None, place: Place, listen: str | None) -> None:
     from served import daemon, logs
     from served.config.load import find_config
     from served.config.schema import ModelConfig
-    from served.engine import starter
-    from served.engine.weights import name_of
+    from served.weights import starter
+    from served.weights.find import name_of
 
     logs.start()
     only = ModelConfig(name_of(model), path=str(model.absolute())) if model else None

@@ -15,15 +15,15 @@ from served.cli.output import percent, say, table
 from served.cli.remote import ask
 from served.config.load import find_config
 from served.config.schema import Config, ModelConfig
-from served.engine.files import FileCache
 from served.engine.launcher import Launcher
-from served.engine.weights import find_weights, name_of
 from served.errors import LedgerError, ServedError
 from served.records import Json
 from served.reports.models import ModelView
 from served.tune.apply import apply_keys
 from served.tune.search import search
 from served.tune.workload import built_in_workload, recorded_workload
+from served.weights.files import FileCache
+from served.weights.find import find_weights, name_of
 
 
 def _refuse_if_busy(config: Config) -> None:

@@ -1,1 +1,1 @@
-"""llama-server: building it, starting it, checking it and sharing it between requests."""
+"""One llama-server: its arguments, process, log and checks."""

@@ -5,9 +5,9 @@ import re
 import subprocess
 from dataclasses import dataclass
 
-from served.engine.files import FileStamp, file_stamp
 from served.engine.log import missing_driver
 from served.errors import ServedError
+from served.weights.files import FileStamp, file_stamp
 
 ESSENTIAL_FLAGS = ("--model", "--alias", "--host", "--ctx-size", "--parallel", "--gpu-layers", "--slots")
 

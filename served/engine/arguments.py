@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from served import sampler
 from served.config.schema import ModelConfig
 from served.engine.abilities import Abilities
-from served.engine.gpu import Gpu
-from served.engine.weights import Weights
+from served.gpu import Gpu
+from served.weights.find import Weights
 
 BATCH_FLAGS = ("--ubatch-size", "-ub")
 _READS_A_FILE = re.compile(r"--(chat.template|grammar|json.schema).file|-jf")

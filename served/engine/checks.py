@@ -7,13 +7,13 @@ from pathlib import Path
 
 from served import sampler
 from served.config.schema import ModelConfig
-from served.engine.files import FileCache
 from served.engine.log import EngineLog
 from served.engine.memory import may_use_cpu, offloadable_bytes
 from served.engine.process import Process
-from served.engine.weights import Weights
 from served.errors import ServedError
 from served.records import Json
+from served.weights.files import FileCache
+from served.weights.find import Weights
 
 _OFFLOADED_SHARE = 0.97  # the engine leaves a few small tensors out
 

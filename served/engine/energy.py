@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pynvml
 
-from served.engine.gpu import Gpu
+from served.gpu import Gpu
 
 
 class EnergyMeter:

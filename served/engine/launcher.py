@@ -14,6 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from served import sampler, variables
+from served.build.engines import architectures_of, build_engine, find_engine
 from served.config.schema import Config, EngineConfig, ModelConfig
 from served.engine import checks, template
 from served.engine.abilities import Abilities, abilities_of
@@ -25,15 +26,14 @@ from served.engine.arguments import (
     flag_values,
     model_arguments,
 )
-from served.engine.build import architectures_of, build_engine, find_engine
-from served.engine.files import FileCache, FileStamp, file_stamp
-from served.engine.gpu import Gpu, choose_gpus
-from served.engine.header import MTP
 from served.engine.process import EngineCallError, Process
 from served.engine.slots import count_slots, remember_slots
-from served.engine.weights import Weights, find_weights
 from served.errors import ServedError
+from served.gpu import Gpu, choose_gpus
 from served.records import Condition, Json
+from served.weights.files import FileCache, FileStamp, file_stamp
+from served.weights.find import Weights, find_weights
+from served.weights.header import MTP
 
 log = logging.getLogger(__name__)
 SYSTEM_ENGINE_CONFIG = Path("/etc/llama.cpp/config.ini")  # the engine reads this and cannot be told not to

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from served.config.schema import ModelConfig
-from served.engine.header import MTP
-from served.engine.weights import Weights
+from served.weights.find import Weights
+from served.weights.header import MTP
 
 _BITS = {"f32": 32, "f16": 16, "bf16": 16, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
 _WINDOWED_SHARE = 1 / 6  # the least of its layers that a sliding-window model gives the whole context

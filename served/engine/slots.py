@@ -10,11 +10,11 @@ import msgspec
 
 from served import paths
 from served.config.schema import Config, ModelConfig
-from served.engine.files import FileCache
-from served.engine.gpu import Gpu, choose_gpus, memory_bytes
 from served.engine.memory import Needs, may_use_cpu, needs_of
-from served.engine.weights import Weights, find_weights
 from served.errors import ServedError
+from served.gpu import Gpu, choose_gpus, memory_bytes
+from served.weights.files import FileCache
+from served.weights.find import Weights, find_weights
 
 log = logging.getLogger(__name__)
 MOST_SLOTS = 4

@@ -18,11 +18,11 @@ import msgspec
 from served import paths
 from served.engine.arguments import environment
 from served.engine.checks import template_sha256
-from served.engine.header import tokenizer_entries
 from served.engine.process import JSON_HEADERS, EngineCallError, Process
 from served.engine.template import Traits, probe, unreadable_replies
 from served.errors import ServedError
 from served.records import Condition, Json
+from served.weights.header import tokenizer_entries
 
 _WIDTH = 32
 _TEMPLATE_FLAG = re.compile(r"-rea|--(no-)?(chat-template|reasoning|jinja|skip-chat|prefill-assistant)")

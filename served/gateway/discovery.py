@@ -8,14 +8,14 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from served.config.schema import ModelConfig
-from served.engine.files import FileCache
-from served.engine.pool import Pool
-from served.engine.weights import context_of, local_path
 from served.errors import ServedError
 from served.gateway.inference import Gateway
 from served.gateway.routing import unknown_model
 from served.gateway.upstream import Upstream
+from served.pool.pool import Pool
 from served.records import Json
+from served.weights.files import FileCache
+from served.weights.find import context_of, local_path
 
 _PUBLIC_PROPS = ("default_generation_settings", "total_slots", "modalities", "build_info")
 _TEMPLATE_PROPS = ("chat_template", "chat_template_caps", "bos_token", "eos_token")

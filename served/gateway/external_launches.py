@@ -6,9 +6,9 @@ import time
 from msgspec.structs import replace
 
 from served.config.schema import ModelConfig
-from served.engine.files import FileCache
 from served.ledger.recorder import Recorder
 from served.records import Condition, Launch
+from served.weights.files import FileCache
 
 
 class ExternalLaunches:

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from served.engine import template
 from served.engine.energy import EnergyMeter
 from served.engine.launcher import Engine
-from served.engine.pool import Pool
 from served.engine.process import JSON_HEADERS, EngineCallError
 from served.errors import ContextOverflowError, RequestError
 from served.gateway import accounting
 from served.gateway.exchange import Exchange
 from served.gateway.relay import error_message, read_whole, relay
 from served.gateway.response_writer import ResponseWriter
+from served.pool.pool import Pool
 from served.records import Json
 from served.warm.forks import Origin
 from served.warm.prefix_cache import PrefixCache, Start

@@ -3,9 +3,9 @@
 from collections import OrderedDict
 
 from served.config.schema import Config, ModelConfig
-from served.engine.pool import Pool
 from served.errors import RequestError
 from served.gateway.exchange import Exchange
+from served.pool.pool import Pool
 
 _REMEMBERED_RUNS = 4096
 

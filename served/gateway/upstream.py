@@ -11,13 +11,13 @@ import msgspec
 
 from served.config.load import secret
 from served.config.schema import ModelConfig
-from served.engine.files import FileCache
 from served.errors import RequestError, ServedError
 from served.gateway.exchange import Exchange
 from served.gateway.external_launches import ExternalLaunches
 from served.gateway.relay import error_message, read_whole, relay
 from served.gateway.response_writer import ResponseWriter
 from served.ledger.recorder import Recorder
+from served.weights.files import FileCache
 from served.wire import sse, tags
 from served.wire.body import as_count, as_object, as_objects
 from served.wire.stream import as_it_came

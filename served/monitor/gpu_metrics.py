@@ -7,7 +7,7 @@ from typing import Any
 import pynvml
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from served.engine.gpu import all_gpus
+from served.gpu import all_gpus
 
 _FIGURES: dict[str, tuple[str, Callable[[Any], float]]] = {
     "served_gpu_memory_used_bytes": ("GPU memory in use.", lambda h: pynvml.nvmlDeviceGetMemoryInfo(h).used),

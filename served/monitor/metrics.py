@@ -7,7 +7,7 @@ from pathlib import Path
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from served.engine.gpu import process_memory_bytes
+from served.gpu import process_memory_bytes
 from served.monitor.gpu_metrics import gpu_metrics
 from served.monitor.ledger_metrics import ledger_metrics
 from served.monitor.status import Status

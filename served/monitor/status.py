@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from served.config.schema import Config, ModelConfig
-from served.engine.files import FileCache, shard_names
-from served.engine.gpu import process_memory_bytes
-from served.engine.header import MTP
 from served.engine.launcher import Engine
-from served.engine.pool import Pool
-from served.engine.weights import combined_sha256, context_of
 from served.errors import ServedError
+from served.gpu import process_memory_bytes
+from served.pool.pool import Pool
 from served.reports.models import ModelView
+from served.weights.files import FileCache, shard_names
+from served.weights.find import combined_sha256, context_of
+from served.weights.header import MTP
 
 
 @dataclass(frozen=True)

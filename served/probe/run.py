@@ -14,7 +14,6 @@ from served.analysis.analyser import Analyser
 from served.analysis.parsing import sections_of
 from served.config.schema import ClientConfig, Config
 from served.engine.process import spawn
-from served.engine.tokenizer import Tokenizer, estimate_tokens
 from served.errors import ServedError
 from served.gateway.capture import capture_model
 from served.ledger import parts
@@ -25,6 +24,7 @@ from served.probe.markers import PROJECT, PROJECT_FILES, Marker, plant
 from served.prompt.clients import client_named
 from served.records import Json
 from served.reports.runs import selected_runs
+from served.weights.tokenizer import Tokenizer, estimate_tokens
 
 NOTHING = "nothing"
 

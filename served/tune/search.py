@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from served.config.schema import Config, ModelConfig
 from served.engine.arguments import BATCH_FLAGS, flag_values
-from served.engine.header import MTP
 from served.engine.launcher import Launcher
 from served.engine.process import EngineCallError
 from served.errors import ServedError
 from served.records import Json
 from served.tune.replay import Measured, replay
 from served.tune.workload import Workload
+from served.weights.header import MTP
 
 log = logging.getLogger(__name__)
 _LEAST_GAIN, _MOST_SLOTS = 1.03, 8

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pynvml
 
-from served.engine import gpu
+from served import gpu
 
 
 def raising(error):

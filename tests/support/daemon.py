@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from served.engine.build import find_engine
+from served.build.engines import find_engine
 
 SERVED = str(Path(sys.executable).with_name("served"))
 SCRIPTED_ENGINE = Path(__file__).with_name("scripted_engine.py")

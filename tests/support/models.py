@@ -12,7 +12,7 @@ import gguf
 import numpy as np
 
 from served import paths
-from served.engine import starter
+from served.weights import starter
 
 TEMPLATE = Path(__file__).with_name("strict.jinja").read_text()
 DIRECTORY = paths.cache_dir() / "test-models"

@@ -11,7 +11,7 @@ import gguf
 import numpy as np
 
 from served import paths
-from served.engine import starter
+from served.weights import starter
 from tests.support import models
 
 HEAD = 32

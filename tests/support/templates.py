@@ -5,7 +5,7 @@ import sys
 import tarfile
 
 from served import paths
-from served.engine.build import pinned_version
+from served.build.engines import pinned_version
 
 DIRECTORY = paths.cache_dir() / f"templates-{pinned_version()}"
 

@@ -9,7 +9,6 @@ from served.alarms import decisions
 from served.alarms.job import update_alarms
 from served.analysis.analyser import Analyser
 from served.config.schema import AlarmConfig
-from served.engine.header import read_header
 from served.ledger import facts, outbox
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
@@ -21,6 +20,7 @@ from served.reports.manifest import manifest
 from served.reports.names import run_named
 from served.reports.requests import selected_requests
 from served.reports.runs import selected_runs
+from served.weights.header import read_header
 from served.wire import APIS
 from served.wire.tags import parse_tags
 from tests.support import models

@@ -13,8 +13,8 @@ import msgspec
 
 from served import paths
 from served.config.load import secret
-from served.engine.files import FileCache, shard_names
 from served.errors import ServedError
+from served.weights.files import FileCache, shard_names
 
 DEFAULT_QUANTISATION = "Q4_K_M"
 _NO_MODEL = re.compile(r"(?i)mmproj|imatrix|(^|/)(mtp|eagle3|dflash)-")

@@ -7,9 +7,9 @@ import os
 import weakref
 from typing import Any
 
-from served.engine.files import FileStamp, file_stamp
-from served.engine.header import read_header
 from served.errors import ServedError
+from served.weights.files import FileStamp, file_stamp
+from served.weights.header import read_header
 
 log = logging.getLogger(__name__)
 _CHARACTERS_PER_TOKEN = 3.8

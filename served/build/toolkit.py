@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from served import paths
-from served.engine.gpu import OLDEST_CURRENT_CAPABILITY
 from served.errors import ServedError
+from served.gpu import OLDEST_CURRENT_CAPABILITY
 
 log = logging.getLogger(__name__)
 

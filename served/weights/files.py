@@ -16,8 +16,8 @@ from typing import TypeVar
 import msgspec
 
 from served import paths
-from served.engine.header import Header, read_header
 from served.errors import ServedError
+from served.weights.header import Header, read_header
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

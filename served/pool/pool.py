@@ -18,10 +18,10 @@ from msgspec.structs import replace
 
 from served.config.schema import Config, ModelConfig
 from served.engine.launcher import Engine, Launcher
-from served.engine.loaded_model import Backoff, ChooseSlot, Lease, LoadedModel, Waiter
 from served.engine.process import EngineCallError
-from served.engine.turns import Turn
 from served.errors import LedgerError, NotFoundError, RequestError, ServedError
+from served.pool.loaded_model import Backoff, ChooseSlot, Lease, LoadedModel, Waiter
+from served.pool.turns import Turn
 from served.records import Launch
 
 log = logging.getLogger(__name__)

@@ -17,9 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from served import paths
-from served.engine import toolkit
-from served.engine.gpu import Gpu, available_memory_bytes
+from served.build import toolkit
 from served.errors import ServedError
+from served.gpu import Gpu, available_memory_bytes
 
 log = logging.getLogger(__name__)
 

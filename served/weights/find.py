@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from served.config.schema import ModelConfig
-from served.engine import hub
-from served.engine.files import SHARD, FileCache, shard_names
-from served.engine.header import MTP, Header
 from served.errors import ServedError
 from served.records import Condition, WeightsFile
+from served.weights import hub
+from served.weights.files import SHARD, FileCache, shard_names
+from served.weights.header import MTP, Header
 
 DEFAULT_CONTEXT = 65536
 

@@ -1,0 +1,1 @@
+"""Compiling the engine, and the CUDA toolkit for it."""

@@ -1,0 +1,1 @@
+"""GGUF files: their headers, hashes, vocabularies and downloads."""
