@@ -14,8 +14,9 @@ from pathlib import Path
 from served import state
 from served.analysis.process import AnalysisProcess
 from served.config.schema import Config
+from served.config.sharing import engine_models
 from served.engine.launcher import Launcher
-from served.errors import RequestError, ServedError
+from served.errors import LedgerError, RequestError, ServedError
 from served.gateway.capture import Capture
 from served.gateway.discovery import discovery_routes
 from served.gateway.external_launches import ExternalLaunches
@@ -25,15 +26,20 @@ from served.gateway.routes import client_routes
 from served.gateway.routing import Router
 from served.gateway.server import Server, bind, check_exposure, url_of
 from served.gateway.upstream import Upstream, upstream_key
+from served.gateway.vocabulary import Vocabulary
+from served.ledger import runs
 from served.ledger.recorder import Recorder
 from served.monitor import systemd
 from served.monitor.jobs import Jobs
 from served.monitor.notifier import Notifier
 from served.monitor.status import Status, describe_model, model_statuses
+from served.pool.loaded_model import Claim
 from served.pool.pool import Pool
 from served.records import Source
-from served.reports.models import ModelView
+from served.reports.models import ModelView, name_runs
+from served.warm.keeper import Keeper
 from served.warm.prefix_cache import PrefixCache
+from served.warm.ram import RamSnapshots, ram_budget_bytes
 from served.warm.snapshots import Snapshots
 from served.web.admin import Admin
 from served.web.app import application
@@ -95,19 +101,25 @@ class Daemon:
         self._recorder.on_ending = self._analysis.nudge
         self._recorder.set_rules(config.alarm.rule_settings)
         self._notifier = Notifier(self.state_dir)
-        self._prefix_cache = PrefixCache(Snapshots(self.state_dir, int(config.snapshot_gb * 1e9)))
+        self._disk = Snapshots(self.state_dir, int(config.snapshot_gb * 1e9))
+        self._ram = RamSnapshots(ram_budget_bytes(config.snapshot_ram_gb))
+        self._prefix_cache = PrefixCache(Keeper(self._disk, self._ram))
         runtime_dir = Path(os.environ.get("RUNTIME_DIRECTORY") or self.state_dir / "run")
-        self._launcher = Launcher(file_cache, runtime_dir, self._prefix_cache.snapshots.directory)
+        self._launcher = Launcher(file_cache, runtime_dir, self._disk.directory)
         self._pool = Pool(config, self._launcher, self._recorder.launched, self._prefix_cache.before_unload)
         self._upstream, local = Upstream(self._recorder, file_cache), Local(self._pool, self._prefix_cache)
         answer = local.answer if source == "live" else Capture(ExternalLaunches(self._recorder, file_cache)).answer
         router = Router(self._pool)
-        self._gateway = Gateway(lambda: self.config, self._recorder, router, answer, self._upstream.answer, source)
-        admin = Admin(self.state_dir, self.token, self._analysis.catch_up, self.check, self._models, self._pool.unload)
-        routes = client_routes(self._gateway, local) + discovery_routes(
+        self._gateway = Gateway(
+            lambda: self.config, self._recorder, router, answer, self._upstream.answer, source, self._run_of
+        )
+        self._admin = Admin(
+            self.state_dir, self.token, self._analysis.catch_up, self.check, self._models, self._pool.unload
+        )
+        routes = client_routes(self._gateway, Vocabulary(self._pool, file_cache)) + discovery_routes(
             self._gateway, self._pool, self._upstream, file_cache
         )
-        self._server = Server(application(self._gateway, routes, admin, self._status))
+        self._server = Server(application(self._gateway, routes, self._admin, self._status))
         self._jobs = Jobs()
         self._stop, self._tasks = asyncio.Event(), set[asyncio.Future[None]]()
         self._reloading = asyncio.Lock()
@@ -159,7 +171,7 @@ class Daemon:
         await asyncio.wait([serving], timeout=2)
         self._files.stopping.set()
         await self._pool.close()
-        await self._prefix_cache.keeper.settle()
+        await self._prefix_cache.close()
         self._jobs.stop()
         for task in (serving, *self._tasks):
             task.cancel()
@@ -174,12 +186,12 @@ class Daemon:
 
     async def _get_ready(self) -> None:
         """Downloads, compiles and hashes ahead of the first request. A lone model is loaded too."""
-        hosted = [model for model in self.config.models.values() if model.path or model.hf]
-        for model in hosted:
+        hosted = {model.name: model for model in engine_models(self.config).values() if model.path or model.hf}
+        for model in hosted.values():
             try:
                 if len(self.config.models) == 1:
                     with contextlib.suppress(RequestError):  # the pool has logged it
-                        async with self._pool.lease(model.name, None):
+                        async with self._pool.lease(model.name, None, Claim()):
                             pass
                 else:
                     await asyncio.to_thread(self._launcher.plan, model, self.config)
@@ -201,8 +213,9 @@ class Daemon:
         await self._notifier.deliver(self.config.alarm.webhook, (self.config.public_url or self.url).rstrip("/"))
 
     async def _tend(self) -> None:
-        self._prefix_cache.snapshots.forget_deleted()
-        self._prefix_cache.snapshots.trim()
+        self._disk.forget_deleted()
+        self._disk.trim()
+        self._ram.trim()
         if (head := await self._recorder.head()) != self._logged_head:
             log.info("Ledger head: %s", head)
             self._logged_head = head
@@ -239,7 +252,8 @@ class Daemon:
                 log.error("The config was not reloaded, and the old one still runs: %s", error)
             else:
                 self.config, self._config_is_good = config, True
-                self._prefix_cache.snapshots.limit_bytes = int(config.snapshot_gb * 1e9)
+                self._disk.limit_bytes = int(config.snapshot_gb * 1e9)
+                self._ram.limit_bytes = ram_budget_bytes(config.snapshot_ram_gb)
                 self._recorder.set_rules(config.alarm.rule_settings)
                 self._pool.reconfigure(config)
                 self._schedule()
@@ -249,11 +263,20 @@ class Daemon:
 
     async def _models(self) -> list[ModelView]:
         statuses = model_statuses(self.config, self._pool)
-        return await asyncio.to_thread(lambda: [describe_model(status, self._files) for status in statuses])
+        models = await asyncio.to_thread(lambda: [describe_model(status, self._files) for status in statuses])
+        if any(model.requests for model in models):
+            with contextlib.suppress(LedgerError):  # then they go by their numbers
+                await self._admin.read(lambda ledger: name_runs(ledger, models))
+        return models
+
+    async def _run_of(self, request: int) -> str | None:
+        with contextlib.suppress(LedgerError, TimeoutError):
+            return await asyncio.wait_for(self._admin.read(lambda ledger: runs.name_if_listed(ledger, request)), 1.5)
+        return None
 
     async def _status(self) -> Status:
         await self._analysis.wait_briefly()
-        self._prefix_cache.snapshots.forget_deleted()
+        self._disk.forget_deleted()
         behind = self._analysis.behind_since
         gauges = {
             "served_recording": ("1 while requests can be recorded.", not self._recorder.problem),
@@ -268,9 +291,9 @@ class Daemon:
                 self._notifier.undelivered,
             ),
             "served_config_reload_success": ("0 if the last reload was refused.", self._config_is_good),
-            "served_snapshot_bytes": (
-                "Disk used by snapshots.",
-                sum(s.size_bytes for s in self._prefix_cache.snapshots.all()),
-            ),
+            "served_snapshot_bytes": ("Disk used by snapshots.", sum(s.size_bytes for s in self._disk.all())),
+            "served_snapshot_ram_bytes": ("RAM used by snapshots.", sum(s.size_bytes for s in self._ram.all())),
+            "served_snapshot_written_bytes_total": ("Snapshots written to disk.", self._disk.transfers.written_bytes),
+            "served_snapshot_ram_written_bytes_total": ("Snapshots written to RAM.", self._ram.transfers.written_bytes),
         }
         return Status(model_statuses(self.config, self._pool), gauges)

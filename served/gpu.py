@@ -6,7 +6,6 @@ import functools
 import os
 import re
 import uuid
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -129,12 +128,15 @@ def available_memory_bytes() -> int:
     return _system_memory_bytes("MemAvailable")
 
 
-def memory_bytes(gpus: Sequence[Gpu]) -> int:
-    """Of the cards, or the system's for the CPU and for a GPU that shares it, where NVML has no figure."""
-    with contextlib.suppress(pynvml.NVMLError):
-        if gpus:
-            return sum(pynvml.nvmlDeviceGetMemoryInfo(gpu.handle).total for gpu in gpus)
+def memory_bytes() -> int:
     return _system_memory_bytes("MemTotal")
+
+
+def own_memory_bytes(gpu: Gpu) -> int | None:
+    """None for a GPU that shares the system's, where NVML has no figure."""
+    with contextlib.suppress(pynvml.NVMLError):
+        return int(pynvml.nvmlDeviceGetMemoryInfo(gpu.handle).total)
+    return None
 
 
 def process_memory_bytes(pid: int) -> dict[int, int]:

@@ -74,7 +74,7 @@ class Launch(Struct, kw_only=True, frozen=True, omit_defaults=True):
     time: float
     model: str
     condition: Condition
-    reason: str = "start"  # why it was not loaded: start, swap, idle, crash, reload or unload
+    reason: str = "start"  # why it was not loaded: start, swap, idle, crash, reload or unload; or shared
     replaced: str | None = None
     load_seconds: float | None = None
 
@@ -140,6 +140,7 @@ class Ending(Struct, kw_only=True, frozen=True, omit_defaults=True):
     cache_source: str | None = None
     swapped_out: str | None = None
     queue_seconds: float | None = None
+    waited_for: int | None = None  # the request that held it up longest
     first_token_seconds: float | None = None
     decode_seconds: float | None = None
     duration_seconds: float | None = None

@@ -4,8 +4,7 @@ import json
 import pytest
 from hypothesis import settings
 
-from tests.support import models
-from tests.support.cards import pretend_two_cards
+from tests.support import cards, models
 from tests.support.daemon import Daemon, scripted_engine
 from tests.support.traffic import Traffic
 
@@ -66,7 +65,7 @@ def scripted(serve, tmp_path):
 
 @pytest.fixture
 def two_cards(monkeypatch):
-    pretend_two_cards(monkeypatch)
+    cards.install(monkeypatch, cards.card(0), cards.card(1))
 
 
 def write_script(directory, script):

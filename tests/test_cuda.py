@@ -1,13 +1,13 @@
-"""The decisions about CUDA, with NVML replaced by a table of made-up cards. tests/test_gpu.py needs a real one."""
+"""The decisions about CUDA, on made-up cards. tests/test_gpu.py needs a real one."""
 
 import asyncio
+import re
 import subprocess
 import threading
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
-import pynvml
 import pytest
 from click.testing import CliRunner
 
@@ -16,12 +16,14 @@ from served.build import engines, toolkit
 from served.cli import cli
 from served.config.schema import Config, EngineConfig, ModelConfig
 from served.engine.launcher import Launcher
+from served.engine.slots import count_slots
 from served.errors import ServedError
 from served.monitor.gpu_metrics import gpu_metrics
 from served.weights.files import FileCache
+from served.weights.find import find_weights
 from tests.conftest import hosted, journal, write_script
 from tests.support import models
-from tests.support.cards import raising
+from tests.support.cards import card, install, size_as_on_a_card
 from tests.support.daemon import Daemon, scripted_engine
 
 FULL = "load_tensors:   CPU_Mapped model buffer size =     6.00 MiB\nload_tensors: CUDA0 model buffer size = 7.50 MiB\n"
@@ -94,7 +96,7 @@ def test_a_gpu_needs_an_engine_built_for_it(two_cards, monkeypatch, tmp_path):
     ("table", "architectures"), [("gpus = [1]", ["89"]), ('device = "cpu"', []), ("", ["89"]), ("gpus = [0]", ["35"])]
 )
 def test_the_build_is_for_the_cards_that_the_config_uses(two_cards, monkeypatch, tmp_path, table, architectures):
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetCudaComputeCapability", [(3, 5), (8, 9)].__getitem__)
+    install(monkeypatch, card(0, (3, 5)), card(1))
     monkeypatch.setattr(logs, "start", lambda: None)
     monkeypatch.setattr(engines, "build_engine", lambda names, *_: names)
     (config := tmp_path / "served.toml").write_text(f'[models.m]\npath = "m.gguf"\n{table}')
@@ -130,27 +132,60 @@ def test_numbers_in_cuda_visible_devices_mean_cudas_order_and_a_jetson_is_named_
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.setattr(gpu, "_visible_to_cuda", lambda: ["GPU-1abc"])
     assert [card.index for card in gpu.choose_gpus(ModelConfig("m"))] == [1]
-    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetUUID", lambda card: f"{card}abcdef")
+    install(monkeypatch, card(0, uuid="0abcdef"))
     assert [card.cuda_name for card in gpu.choose_gpus(ModelConfig("m"))] == ["0"]
 
 
-def test_the_doctor_estimates_the_fit_and_allows_what_the_config_puts_on_the_cpu(two_cards, monkeypatch, tmp_path):
-    def verdict(table):
-        path = models.model("attention")  # 4 layers of 128 numbers for each token
-        (config := tmp_path / "served.toml").write_text(f'[models.m]\npath = "{path}"\ngpus = [0]\n{table}')
+def test_the_doctor_asks_the_engine_what_fits(two_cards, monkeypatch, tmp_path):
+    def verdict(table, kind="attention"):  # 4 layers of 128 numbers for each token
+        model = f'[models.m]\npath = "{models.model(kind)}"\ngpus = [0]\n{table}'
+        (config := tmp_path / "served.toml").write_text(f'engine.binary = "{tmp_path}/server"\n{model}')
         lines = CliRunner().invoke(cli, ["doctor", "-c", str(config)]).output.splitlines()
         return next(line for line in lines if " model " in line[:12])
 
+    (tmp_path / "server").write_text(f'#!/bin/sh\nexec {engines.find_engine([])} "$@"')
+    (tmp_path / "server").chmod(0o755)
+    assert "whether it fits is not known" in verdict("")
+    size_as_on_a_card(tmp_path)
     large = "context = 262144\nslots = 128\n"
-    assert verdict(large).startswith(
-        "FAIL  model m: its weights and context need at least 34.4 GB, and the GPU has 25.8"
-    )
-    assert "up to 18.3 of the GPU's 25.8 GB" in verdict(large + 'kv_type = "q8_0"')
-    assert verdict(large + 'engine_args = ["--n-cpu-moe", "2"]').startswith("ok")
+    assert re.match(r"FAIL  model m: it needs 3[56]\.\d of GPU 0's 25.8 GB", verdict(large))
+    assert re.match(r"ok .* (19|20)\.\d of GPU 0's 25.8 GB", verdict(large + 'kv_type = "q8_0"'))
+    assert verdict(large, "window").startswith("ok")  # its layers hold only their window
+    assert verdict(large + 'engine_args = ["--swa-full"]', "window").startswith("FAIL")
     assert "has no CUDA kernel" in verdict('kv_type = "iq4_nl"')
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", raising(pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)))
+    install(monkeypatch, card(0, mib=0))
     assert verdict("").startswith("ok")
+
+
+@pytest.mark.parametrize(
+    ("gib", "keys", "beside", "slots"),
+    [
+        (24, {}, None, 4),
+        (8, {}, None, 1),
+        (12, {"mtp": "off"}, None, 2),
+        (12, {"kv_type": "q4_0"}, None, 4),
+        (24, {}, 0, 2),
+        (24, {}, 1, 4),
+        (24, {"engine_args": ("--n-cpu-moe", "2", "--reasoning", "off")}, None, 4),
+    ],
+)
+def test_as_many_slots_as_fit_on_the_card_beside_a_model_that_may_be_loaded_too(
+    monkeypatch, tmp_path, gib, keys, beside, slots
+):
+    """A slot has 4 GiB of cache, and with MTP 0.25 more and 0.6 of recurrent state."""
+    install(monkeypatch, card(0, mib=gib << 10), card(1))
+    size_as_on_a_card(tmp_path)
+    model, files = ModelConfig("m", path=str(models.like_27b()), gpus=(0,), **keys), FileCache(tmp_path)
+    other = {} if beside is None else {"b": ModelConfig("b", path=model.path, gpus=(beside,))}
+    config = Config(engine=EngineConfig(str(tmp_path / "server")), models={"m": model} | other, max_loaded=2)
+    weights = find_weights(model, files, on_gpu=True)
+    assert count_slots(model, weights, gpu.choose_gpus(model), config, files) == slots
+
+
+def test_a_split_by_tensor_is_read_as_each_cards_share(two_cards, tmp_path):
+    shared = FULL.replace("CUDA0", "Meta(CUDA0,CUDA1)").replace("7.50", "3.75")
+    assert launch(tmp_path, {"load_log": shared}, engine_args=("-sm", "tensor")).buffers["Meta(CUDA0,CUDA1)"] == 3.75
+    assert launch(tmp_path, {"load_log": FULL.replace("7.50", "5")}, engine_args=("--n-cpu-ffn", "2")).device == "cuda"
 
 
 def test_the_doctor_names_what_another_engine_lacks(tmp_path):
@@ -181,7 +216,7 @@ def test_uv_and_the_build_command_compile_with_the_same_flags():
 
 
 def test_a_card_whose_driver_is_broken_is_an_error_and_never_the_cpu(monkeypatch, tmp_path):
-    monkeypatch.setattr(gpu, "_start_nvml", raising(pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)))
+    install(monkeypatch)
     monkeypatch.setattr(gpu, "PCI_DEVICES", tmp_path)
     assert gpu.choose_gpus(ModelConfig("m")) == []
     (tmp_path / "card").mkdir()
@@ -225,10 +260,6 @@ def test_automatic_mtp_gives_way_when_memory_runs_out(two_cards, tmp_path):
     assert (condition.mtp, condition.mtp_note) == (False, "there is no memory for it.")
 
 
-def test_a_card_is_the_same_card_at_each_look(two_cards, monkeypatch):
-    class Handle(int):  # as pynvml's, which are new objects that compare by identity
-        __eq__, __hash__ = object.__eq__, object.__hash__
-
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", Handle)
+def test_a_card_is_the_same_card_at_each_look(two_cards):
     first, second = gpu.all_gpus()
     assert [first, second] == gpu.all_gpus() != [second, first]

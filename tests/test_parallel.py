@@ -6,25 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from served.engine.memory import Needs
-from served.engine.slots import slots_that_fit
 from served.pool.turns import Turn
-from served.warm.costs import Meter, Rates, restore_gain, save_gain
+from served.warm.costs import Meter, Transfers
 from tests.conftest import hosted, journal, write_script
 from tests.support import models
 from tests.support.daemon import until
 from tests.support.shapes import Run, prose
 
 GB = 10**9
-ON_A_GPU, ON_A_CPU = Rates(2500, 1.5 * GB, 2 * GB), Rates(40, 1.5 * GB, 2 * GB)
-
-
-@pytest.mark.parametrize(
-    ("memory", "others", "max_loaded", "slots"),
-    [(80, [], 1, 4), (26, [], 1, 2), (10, [], 1, 1), (48, [20], 1, 4), (48, [20], 2, 1), (60, [5, 20], 2, 3)],
-)
-def test_as_many_slots_as_fit_beside_the_models_that_may_be_loaded_too(memory, others, max_loaded, slots):
-    assert slots_that_fit(memory * GB, Needs(16 * GB, 0, 4 * GB), [size * GB for size in others], max_loaded) == slots
 
 
 def test_automatic_slots_never_fail_a_load_that_fewer_survive_and_stay_as_they_were(scripted):
@@ -65,10 +54,11 @@ def test_unload_lets_a_reply_end_and_then_frees_the_engine(scripted):
 
 
 def test_a_save_or_restore_happens_only_where_it_gains():
-    assert restore_gain(ON_A_GPU, 15 * GB, 250) < 0 < restore_gain(ON_A_GPU, 2 * GB, 30_000)
-    assert restore_gain(ON_A_CPU, 2 * GB, 250) == pytest.approx(5.25)
-    assert save_gain(ON_A_GPU, 2 * GB, 30_000, 0.1) < 0 < save_gain(ON_A_GPU, 2 * GB, 30_000, 0.5)
-    assert save_gain(ON_A_GPU._replace(restore_bytes_per_second=0.1 * GB), 2 * GB, 30_000, 100) < 0
+    disk = Transfers(Meter(1.5 * GB, 1), Meter(2 * GB, 1))
+    assert disk.restore_gain(15 * GB, 0.1) < 0 < disk.restore_gain(2 * GB, 12)
+    assert disk.restore_gain(2 * GB, 6.25) == pytest.approx(5.25)
+    assert disk.save_gain(2 * GB, 12, 0.1) < 0 < disk.save_gain(2 * GB, 12, 0.5)
+    assert Transfers(Meter(1.5 * GB, 1), Meter(0.1 * GB, 1)).save_gain(2 * GB, 12, 100) < 0
     meter = Meter(250e6, 0.25)
     meter.add(1e6, 0.05)  # mostly the call's own time
     assert meter.rate > 0.8 * GB

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from served.config.schema import AlarmConfig
-from served.ledger import alarms, facts, findings, fingerprints, parts, requests, standings, trials
+from served.ledger import alarms, facts, findings, fingerprints, parts, requests, runs, standings, trials
 from served.ledger.findings import OF_REQUEST, OF_RUN
 from served.ledger.standings import CONDITION, MAIN, Line
 from served.ledger.store import Ledger
@@ -167,7 +167,8 @@ class Judge:
         ledger, first = self._ledger, requests.first_among(records).request
         config, launch_of = self.settings_for(records[-1].request.id), functools.partial(facts.launch, ledger)
         endings = [ending, *trials.endings_before(ledger, series, first.run, whole_run.RECENT_RUNS - 1)]
-        found = in_effect(whole_run.findings_of(records, series, endings, launch_of, config), config)
+        run_of = functools.partial(runs.name_if_listed, ledger)
+        found = in_effect(whole_run.findings_of(records, series, endings, launch_of, run_of, config), config)
         found += (
             self._carried_over(first.run) if (records[0].ended_seq or seq) <= ledger.cursor_at("judged_earlier") else ()
         )

@@ -45,7 +45,14 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
         )
         for m in found
     )
-    return table(("model", "state", "weights", ">context", "MTP", "device", ">memory", ">GPU memory", ""), rows)
+    table(("model", "state", "weights", ">context", "MTP", "device", ">memory", ">GPU memory", ""), rows)
+    for model in found:
+        for each in filter(lambda each: each.request, model.requests):
+            who = f"run {each.run}" if each.run else "a new run"
+            doing = f"waited for a {each.waits_for} of" if each.waits_for else "held"
+            behind = f", behind run {each.behind_run}" if each.behind_run else ""
+            say(f"{who} (request {each.request}) has {doing} {model.name} for {each.seconds:,.0f} s{behind}")
+    return None
 
 
 @click.command()

@@ -17,18 +17,19 @@ from served.build.engines import find_engine
 from served.cli.options import Place
 from served.config.load import find_config
 from served.config.schema import Config, ModelConfig
+from served.config.sharing import engine_models
 from served.engine.abilities import abilities_of
 from served.engine.arguments import environment, model_arguments
 from served.engine.launcher import SYSTEM_ENGINE_CONFIG, check_kv_type
 from served.engine.log import missing_driver
-from served.engine.memory import may_use_cpu, needs_of
-from served.engine.slots import count_slots
+from served.engine.memory import TOOL, Sizer, find_tool
+from served.engine.slots import count_slots, needs_by_memory
 from served.engine.stub import probe_template
 from served.engine.template import OTHER_TEMPLATE
 from served.errors import ServedError
 from served.gateway.server import bind
 from served.gateway.upstream import upstream_key
-from served.gpu import choose_gpus, memory_bytes
+from served.gpu import choose_gpus, own_memory_bytes
 from served.ledger import facts
 from served.ledger.store import FILE_NAME, Ledger
 from served.warm.snapshots import LEDGER_RESERVE_BYTES
@@ -145,11 +146,12 @@ def _model(config: Config, model: ModelConfig, files: FileCache) -> str:
     gpus = choose_gpus(model)
     weights = find_weights(model, files, on_gpu=bool(gpus))
     present = {name: other for name, other in config.models.items() if local_path(other, files)}
-    slots = count_slots(model, weights, gpus, replace(config, models=present), files)
     size, trained = sum(os.path.getsize(path) for _, path in weights.files), weights.header.training_context
     if trained and weights.context > trained and not model.engine_args:
         raise ServedError(f"context = {weights.context} is over the training length. Set context = {trained} or less.")
     check_kv_type(model, gpus)
+    config = replace(config, models=present)
+    slots = count_slots(engine_models(config)[model.name], weights, gpus, config, files)
     if config.engine.binary:
         abilities = abilities_of(config.engine.binary, environment(gpus, "/", model.env))
         if weights.speculation == MTP and model.mtp == "auto" and not abilities.has(MTP):
@@ -158,22 +160,26 @@ def _model(config: Config, model: ModelConfig, files: FileCache) -> str:
         for flag in re.findall(r"(?m)^--[a-z][\w-]*", "\n".join(model.engine_args)):
             abilities.require(flag.replace("_", "-"), "engine_args")
     found = f"{size / 1e9:.2f} GB, context {weights.context:,}, slots {slots}, {weights.mtp_note or 'has MTP heads'}"
-    if not gpus or may_use_cpu(model):
+    if not gpus:
         return found
-    needs, memory = needs_of(model, weights, on_gpu=True), memory_bytes(gpus)
-    least, most = (needs.weights + slots * each for each in (needs.least_per_slot, needs.most_per_slot))
-    if least > memory:
-        raise ServedError(
-            f"its weights and context need at least {least / 1e9:.1f} GB, and the GPU has {memory / 1e9:.1f}. "
-            'Lower context or slots, set kv_type = "q8_0", or use smaller weights, more gpus or gpu_layers.'
-        )
-    return f"{found}, up to {most / 1e9:.1f} of the GPU's {memory / 1e9:.1f} GB before working memory"
+    if not (tool := find_tool(config.engine.binary, gpus)):
+        return f"{found}; whether it fits is not known, with no {TOOL} beside the engine"
+    for gpu, size in needs_by_memory(Sizer(tool, model, weights, gpus, files), slots).items():
+        if gpu and (memory := own_memory_bytes(gpu)):
+            use = f"{size / 1e9:.1f} of GPU {gpu.index}'s {memory / 1e9:.1f} GB"
+            if size > memory:
+                raise ServedError(
+                    f'it needs {use}. Lower context or slots, set kv_type = "q8_0", or use smaller weights, more gpus '
+                    "or gpu_layers."
+                )
+            found += f", {use}"
+    return found
 
 
 def _template(binary: str | Path | None, model: ModelConfig, path: str) -> str:
     if not binary:
         raise ServedError("it cannot be tried without the engine. Run `served engine build`.")
-    traits = asyncio.run(probe_template(str(binary), path, model.engine_args, model.directory))
+    traits = asyncio.run(probe_template(str(binary), path, model))
     if traits.cannot:
         raise ServedError(f"it cannot show {', '.join(traits.cannot)}. {OTHER_TEMPLATE}")
     return f"shows every conversation tried, with {', '.join(traits.repairs)}"

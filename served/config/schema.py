@@ -120,6 +120,7 @@ class Config(Struct, frozen=True):
     drain_seconds: Amount = 60
     reroute_side_requests: Flag = False
     snapshot_gb: Amount = 32
+    snapshot_ram_gb: Amount | None = None
     engine: EngineConfig = EngineConfig()
     alarm: AlarmConfig = AlarmConfig()
     models: dict[str, ModelConfig] = {}

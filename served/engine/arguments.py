@@ -12,6 +12,8 @@ from served.gpu import Gpu
 from served.weights.find import Weights
 
 BATCH_FLAGS = ("--ubatch-size", "-ub")
+# A request makes up to three: at its last user message and two near its end. One more serves a client that rewinds.
+_CHECKPOINTS = 4
 _READS_A_FILE = re.compile(r"--(chat.template|grammar|json.schema).file|-jf")
 _ROLE_FLAGS = {"model": "--model", "draft": "--spec-draft-model", "projector": "--mmproj"}
 # An engine that lacks one of these lacks the behaviour too, or what depends on it is checked or recorded as null.
@@ -29,20 +31,23 @@ _OPTIONAL = (
 )
 
 
+def placing_arguments(model: ModelConfig, gpus: Sequence[Gpu], context: int, slots: int) -> list[str]:
+    layers = str(model.gpu_layers) if model.gpu_layers is not None else "999" if gpus else "0"
+    sizes = ["--ctx-size", str(context * slots), "--parallel", str(slots)]
+    devices = ",".join(f"CUDA{n}" for n in range(len(gpus))) or "none"
+    return [*sizes, "--gpu-layers", layers, "--device", devices]
+
+
 def model_arguments(
     model: ModelConfig, weights: Weights, gpus: Sequence[Gpu], abilities: Abilities, slots: int
 ) -> list[str]:
-    devices = ",".join(f"CUDA{n}" for n in range(len(gpus))) or "none"
-    layers = str(model.gpu_layers) if model.gpu_layers is not None else "999" if gpus else "0"
-    arguments = [
-        *("--alias", model.name, "--ctx-size", str(weights.context * slots), "--parallel", str(slots)),
-        *("--gpu-layers", layers, "--slots"),
-    ]
+    *placing, device_flag, devices = placing_arguments(model, gpus, weights.context, slots)
+    arguments = ["--alias", model.name, *placing, "--slots"]
 
     def optional(*words: str) -> list[str]:
         return list(words) if abilities.has(words[0]) else []
 
-    for words in (("--device", devices), *_OPTIONAL):
+    for words in ((device_flag, devices), *_OPTIONAL):
         arguments += optional(*words)
     if model.kv_type != "f16":
         abilities.require("--cache-type-k", "kv_type")
@@ -59,8 +64,9 @@ def model_arguments(
     if model.lookup:  # of the engine's kinds, this one draws on nothing but the request's own conversation
         abilities.require("--spec-ngram-map-k-size-n", "lookup")
         arguments += ["--spec-type", "ngram-map-k", "--spec-ngram-map-k-size-n", "8", "--spec-ngram-map-k-size-m", "16"]
-    if model.warm_start:  # or it would copy every idle slot at every request
-        arguments += optional("--no-cache-idle-slots")
+    if model.warm_start and abilities.has("--slot-save-path"):  # snapshots take the place of its own prompt cache
+        arguments += optional("--cache-ram", "0") + optional("--no-cache-idle-slots")
+        arguments += optional("--ctx-checkpoints", str(_CHECKPOINTS))
     if weights.embeds:
         batch = str(min(weights.context, 8192))  # an input has to fit in one batch
         arguments += ["--embeddings", "--batch-size", batch, "--ubatch-size", batch]
@@ -92,6 +98,16 @@ def dropped_switches(model: ModelConfig) -> list[str]:
 
 def flag_values(arguments: Sequence[str], names: Sequence[str]) -> list[str]:
     return [value for flag, value in itertools.pairwise(arguments) if flag in names]
+
+
+def flags_among(arguments: Sequence[str], wanted: re.Pattern[str]) -> list[str]:
+    """Those that match, each with its values."""
+    kept, keeping = [], False
+    for argument in arguments:
+        if argument.startswith("-") and not argument[1:].isdigit():
+            keeping = bool(wanted.match(argument.replace("_", "-")))
+        kept += [argument] if keeping else []
+    return kept
 
 
 def files_named(model: ModelConfig) -> list[str]:

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from served import sampler
 from served.config.schema import ModelConfig
+from served.engine.arguments import flags_among
 from served.engine.log import EngineLog
-from served.engine.memory import may_use_cpu, offloadable_bytes
 from served.engine.process import Process
 from served.errors import ServedError
 from served.records import Json
 from served.weights.files import FileCache
 from served.weights.find import Weights
 
+_PLACING_FLAG = re.compile(r"-(ot|n?cmoe|ncffn)$|--(override-tensor|(n-)?cpu-(moe|ffn))")
 _OFFLOADED_SHARE = 0.97  # the engine leaves a few small tensors out
 
 
@@ -39,11 +40,13 @@ def check_device(model: ModelConfig, weights: Weights, engine_log: EngineLog) ->
     """For a model on CUDA. The engine's count of offloaded layers only repeats its flag, so its buffers are read."""
     if engine_log.has_slow_attention:
         raise ServedError(f'this engine has no CUDA kernel for kv_type = "{model.kv_type}". Use "q8_0" or "f16".')
-    on_gpu, whole = sum(mib for name, mib in engine_log.buffers.items() if name != "CPU"), offloadable_bytes(weights)
+    # With `-sm tensor` one buffer names every card, and has the size of the largest share.
+    on_gpu = sum(mib * (1 + name.count(",")) for name, mib in engine_log.buffers.items() if name != "CPU")
+    whole, may_use_cpu = weights.offloadable_bytes, flags_among(model.engine_args, _PLACING_FLAG)
     if not on_gpu and model.gpu_layers != 0:
         cause = "the engine did not report any weights on the GPU. Remove engine.binary, or use a CUDA build."
         raise ServedError(engine_log.no_driver or cause)
-    if not may_use_cpu(model) and on_gpu < _OFFLOADED_SHARE * whole / 2**20:
+    if model.gpu_layers is None and not may_use_cpu and on_gpu < _OFFLOADED_SHARE * whole / 2**20:
         raise ServedError(
             f"only {on_gpu:,.0f} of the weights' {whole / 2**20:,.0f} MiB are on the GPU. "
             "To allow that, set gpu_layers."

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import functools
 import logging
 import os
 import re
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 from served import sampler, variables
 from served.build.engines import architectures_of, build_engine, find_engine
 from served.config.schema import Config, EngineConfig, ModelConfig
+from served.config.sharing import own_options
 from served.engine import checks, template
 from served.engine.abilities import Abilities, abilities_of
 from served.engine.arguments import (
@@ -75,14 +75,26 @@ class Engine:
     props: Json
     checkpointed: bool  # its state cannot be wound back, so it resumes only where it made a checkpoint
     takes_chat_form: bool
+    snapshot_key: str
+    defaults: Json = dataclasses.field(default_factory=dict)  # for each request of a name that shares it
     start_seconds: float = 0  # without the downloading, compiling and hashing that only its first load needs
     launch: int | None = None  # its record in the ledger
     samplers_used: dict[str, Json] = dataclasses.field(default_factory=dict)  # by the overrides that led to each
     shapes_shown: set[Any] = dataclasses.field(default_factory=set)  # those that its template was seen to render whole
 
-    @functools.cached_property
-    def snapshot_key(self) -> str:
-        return variables.snapshot_key(self.condition)
+    def under_name(self, model: ModelConfig) -> "Engine":
+        """The same process, with the condition of one of the names that it was launched for."""
+        defaults = own_options(model, self.plan.model)
+        own = {key: sampler.tidy(value) for key, value in defaults.items() if key in sampler.KEYS}
+        condition = replace(
+            self.condition,
+            engine_args=model.engine_args,
+            sampler=(self.condition.sampler or {}) | own,
+            sampler_sources=(self.condition.sampler_sources or {}) | dict.fromkeys(own, "config"),
+            max_output_tokens=model.max_output_tokens,
+            pin=model.pin or None,
+        )
+        return dataclasses.replace(self, condition=condition, defaults=defaults, launch=None)
 
     @property
     def output_limit(self) -> int | None:
@@ -217,22 +229,16 @@ class Launcher:
         if plan.gpus:
             checks.check_device(model, weights, process.log)
         settings = props["default_generation_settings"]
-        caps = props.get("chat_template_caps", {})
         defaults = sampler.from_engine(settings["params"])
         build = await asyncio.to_thread(
             checks.build_identity, plan.binary, process.pid, props["build_info"], self.file_cache
         )
-        identity = (template_sha256 := checks.template_sha256(props)), build, model.engine_args, model.env
-        traits = await template.traits_of(process, self.file_cache.state_dir, identity)
+        traits = await template.traits_of(
+            process, self.file_cache.state_dir, props, (build, model.engine_args, model.env)
+        )
         condition = replace(
-            plan.condition,
-            template_sha256=template_sha256,
-            template_omits=traits.omits + ("effort",) * (caps.get("supports_reasoning_effort") is False),
-            template_repairs=traits.repairs,
+            template.described(plan.condition, props, traits),
             template_cannot=() if weights.embeds else traits.cannot,
-            effort_levels=tuple(
-                caps.get("reasoning_effort_levels", ()) if caps.get("reasoning_effort_rejected") else ()
-            ),
             modalities=tuple(name for name, is_seen in props.get("modalities", {}).items() if is_seen),
             engine_build=build,
             engine_args=model.engine_args,
@@ -256,11 +262,10 @@ class Launcher:
             draft_tokens=model.draft_tokens if weights.speculation else None,
             lookup=model.lookup or None,
             warm_start=model.warm_start and plan.abilities.has("--slot-save-path"),
-            max_output_tokens=model.max_output_tokens,
-            pin=model.pin or None,
         )
         checkpointed = checks.resumes_only_from_checkpoints(model, weights, process.log)
-        engine = Engine(plan, process, condition, readable, props, checkpointed, traits.takes_chat_form)
+        key = variables.snapshot_key(condition)
+        engine = Engine(plan, process, condition, readable, props, checkpointed, traits.takes_chat_form, key)
         if engine.files_changed():
             raise ServedError("a file of the model changed while it was loading. Let the copy finish, and try again.")
         return engine

@@ -12,6 +12,8 @@ _TIMING = re.compile(r"(prompt )?eval time = +([\d.]+) ms / +(\d+) tokens")
 _DRAFT = re.compile(r"draft acceptance = \S+ \( *(\d+) accepted / +(\d+) generated")
 _STOPPED = re.compile(r"n_tokens = (\d+), truncated = (\d)")
 _BUFFER = re.compile(r"load_tensors: +(\S+) model buffer size = +([\d.]+) MiB")
+_CACHE = re.compile(r"llama_kv_cache: size = +([\d.]+) MiB \( *(\d+) cells, +\d+ layers, +\d+/(\d+) seqs")
+_CONTEXT = re.compile(r"llama_context: n_ctx_seq += (\d+)")
 _WINDOW = re.compile(r"print_info: n_swa += (\d+)")
 _NO_REWIND = re.compile(r"llama_memory_recurrent: |cmn .*(?:bounded|does not support) partial sequence removal")
 _NO_DRIVER = re.compile(r"libcuda\.so\.1: cannot open|failed to initialize CUDA: .*")
@@ -50,6 +52,8 @@ class EngineLog:
     def __init__(self) -> None:
         self.buffers: dict[str, float] = {}  # the MiB of the model's own weights on each device
         self.window: int | None = None
+        self.bytes_per_token = 0.0  # of the caches that hold a whole conversation
+        self._context = 0
         self.cannot_rewind = False
         self.has_slow_attention = False
         self.no_driver: str | None = None
@@ -74,6 +78,10 @@ class EngineLog:
                 self.buffers[device] = round(self.buffers.get(device, 0) + float(match[2]), 2)
         elif line.startswith("llama_context:") and not _PROBLEM.search(line):
             self._has_loaded_weights = True
+            self._context = int(match[1]) if (match := _CONTEXT.match(line)) else self._context
+        elif match := _CACHE.match(line):
+            mib, cells, sequences = map(float, match.groups())
+            self.bytes_per_token += mib * 2**20 / cells / sequences if cells >= self._context else 0
         elif match := _WINDOW.match(line):
             self.window = int(match[1]) if self.window is None else self.window
         elif _NO_REWIND.match(line):

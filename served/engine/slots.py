@@ -3,58 +3,73 @@
 import contextlib
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
 
 from served import paths
 from served.config.schema import Config, ModelConfig
-from served.engine.memory import Needs, may_use_cpu, needs_of
+from served.config.sharing import engine_models
+from served.engine.memory import TOOL, Device, Sizer, find_tool
 from served.errors import ServedError
-from served.gpu import Gpu, choose_gpus, memory_bytes
+from served.gpu import Gpu, choose_gpus, memory_bytes, own_memory_bytes
 from served.weights.files import FileCache
 from served.weights.find import Weights, find_weights
 
 log = logging.getLogger(__name__)
 MOST_SLOTS = 4
-_GPU_SHARE, _SYSTEM_SHARE = 0.92, 0.5  # the system's memory also holds the prompt cache and the agents
-_WORKING_BYTES = 1 << 30  # for each engine: compute buffers and CUDA's own
+_GPU_SHARE, _SYSTEM_SHARE = 0.97, 0.5  # the system's memory also holds waiting conversations and the agents
+_CUDA_BYTES = 768 << 20  # for each engine: its context, and cuBLAS
 
 
-def slots_that_fit(usable_bytes: float, own: Needs, others: Sequence[int], max_loaded: int) -> int:
+def fits(room: float, needs: Callable[[int], int], slots: int, others: Sequence[int], max_loaded: int) -> bool:
     """`others` are what the other models need at least. Those that can be loaded together share what is left."""
-    beside = sorted(others, reverse=True)[: max_loaded - 1]
-    spare = usable_bytes - own.weights - own.most_per_slot - sum(beside) - _WORKING_BYTES * (1 + len(beside))
-    return max(1, min(MOST_SLOTS, 1 + int(spare / (1 + len(beside)) // max(1, own.most_per_slot))))
+    beside = sorted(filter(None, others), reverse=True)[: max_loaded - 1]
+    return needs(slots) + sum(other + needs(slots) - needs(1) for other in beside) <= room
 
 
 def count_slots(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu], config: Config, files: FileCache) -> int:
     if model.slots != "auto":
         return model.slots
-    if weights.embeds or (gpus and may_use_cpu(model)):  # whoever splits a model has filled the card already
+    if weights.embeds:
         return 1
-    most = MOST_SLOTS
+    if not (tool := find_tool(config.engine.binary, gpus)):
+        log.warning("%s: it gets one slot, since there is no %s beside the engine. Set slots.", model.name, TOOL)
+        return 1
+    most, sizer = MOST_SLOTS, Sizer(tool, model, weights, gpus, files)
     if (note := _note(model, weights, gpus, files)).exists():
         most = int(note.read_text())
         log.info("%s: over %d slots once ran out of memory. To try again, delete %s", model.name, most, note)
-    usable = memory_bytes(gpus) * (_GPU_SHARE if gpus else _SYSTEM_SHARE)
-    others = [
-        _least_bytes(other, gpus, files)
-        for other in config.models.values()
-        if config.max_loaded > 1 and other.name != model.name
-    ]
-    own = needs_of(model, weights, on_gpu=bool(gpus))
-    return min(most, slots_that_fit(usable, own, [*filter(None, others)], config.max_loaded))
+    rivals = {each.name: each for each in engine_models(config).values() if config.max_loaded > 1}
+    others = [_least_needs(other, config, files) for other in rivals.values() if other.name != model.name]
+
+    def fits_on(device: Device, slots: int) -> bool:
+        room = _GPU_SHARE * (own_memory_bytes(device) or 0) if device else _SYSTEM_SHARE * memory_bytes()
+        if gpus and not device and any(map(own_memory_bytes, gpus)):  # weights that stay mapped can be read again
+            return True
+        beside = [other[device] for other in others]
+        return fits(room, lambda count: needs_by_memory(sizer, count)[device], slots, beside, config.max_loaded)
+
+    return next((n for n in range(most, 1, -1) if all(fits_on(each, n) for each in needs_by_memory(sizer, n))), 1)
 
 
-def _least_bytes(other: ModelConfig, gpus: Sequence[Gpu], files: FileCache) -> int:
-    """What it takes of the same memory. One that cannot load takes none."""
+def needs_by_memory(sizer: Sizer, slots: int) -> Counter[Device]:
+    """A GPU that has no memory of its own takes the system's."""
+    needs = Counter[Device]()
+    for device, size in (sizer.needs(slots) + Counter(dict.fromkeys(sizer.gpus, _CUDA_BYTES))).items():
+        needs[device if device and own_memory_bytes(device) else None] += size
+    return needs
+
+
+def _least_needs(other: ModelConfig, config: Config, files: FileCache) -> Counter[Device]:
+    """One that cannot load takes nothing."""
     with contextlib.suppress(ServedError):
-        if not other.upstream and ((its := choose_gpus(other)) == gpus or any(gpu in gpus for gpu in its)):
-            needs = needs_of(other, find_weights(other, files, on_gpu=bool(its)), on_gpu=bool(its))
-            return needs.weights + needs.most_per_slot * (1 if other.slots == "auto" else other.slots)
-    return 0
+        if tool := find_tool(config.engine.binary, gpus := choose_gpus(other)):
+            sizer = Sizer(tool, other, find_weights(other, files, on_gpu=bool(gpus)), gpus, files)
+            return needs_by_memory(sizer, 1 if other.slots == "auto" else other.slots)
+    return Counter()
 
 
 def remember_slots(model: ModelConfig, weights: Weights, gpus: Sequence[Gpu], files: FileCache, slots: int) -> None:

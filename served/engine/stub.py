@@ -16,7 +16,8 @@ from typing import NamedTuple
 import msgspec
 
 from served import paths
-from served.engine.arguments import environment
+from served.config.schema import ModelConfig
+from served.engine.arguments import environment, flags_among
 from served.engine.checks import template_sha256
 from served.engine.process import JSON_HEADERS, EngineCallError, Process
 from served.engine.template import Traits, probe, unreadable_replies
@@ -60,15 +61,6 @@ def _write_stub(source: str, target: Path, context: int) -> None:
     os.truncate(target, len(header) + -len(header) % 32 + offsets[-1])
 
 
-def _template_arguments(arguments: tuple[str, ...]) -> list[str]:
-    kept, keeping = [], False
-    for argument in arguments:
-        if argument.startswith("-") and not argument[1:].isdigit():
-            keeping = bool(_TEMPLATE_FLAG.match(argument.replace("_", "-")))
-        kept += [argument] if keeping else []
-    return kept
-
-
 @contextlib.asynccontextmanager
 async def _stub_engine(
     binary: str, weights: str, arguments: list[str], directory: str, context: int
@@ -88,9 +80,13 @@ async def _stub_engine(
             await process.stop()
 
 
-async def probe_template(binary: str, weights: str, engine_args: tuple[str, ...], directory: str) -> Traits:
+def stub_of(binary: str, weights: str, model: ModelConfig) -> contextlib.AbstractAsyncContextManager[Process]:
+    return _stub_engine(binary, weights, flags_among(model.engine_args, _TEMPLATE_FLAG), model.directory, 4096)
+
+
+async def probe_template(binary: str, weights: str, model: ModelConfig) -> Traits:
     """On a stub it costs nothing to have the engine read a reply, too."""
-    async with _stub_engine(binary, weights, _template_arguments(engine_args), directory, 4096) as process:
+    async with stub_of(binary, weights, model) as process:
         traits = await probe(process)
         return msgspec.structs.replace(traits, cannot=traits.cannot + await unreadable_replies(process, traits))
 
@@ -100,7 +96,7 @@ async def render(binary: str, condition: Condition, directory: str, path: str, b
         raise ServedError(f"its weights, which hold the template, are no longer at {condition.tokenizer_path}.")
     async with contextlib.AsyncExitStack() as stack:
         prompts = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="served-prompt-")))
-        arguments = ["--log-prompts-dir", str(prompts), *_template_arguments(condition.engine_args)]
+        arguments = ["--log-prompts-dir", str(prompts), *flags_among(condition.engine_args, _TEMPLATE_FLAG)]
         stub = _stub_engine(binary, condition.tokenizer_path, arguments, directory, 256)
         process = await stack.enter_async_context(stub)
         if template_sha256(await process.call("/props")) != condition.template_sha256:

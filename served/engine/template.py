@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 
 from served import paths
+from served.engine.checks import template_sha256
 from served.engine.process import EngineCallError, Process
 from served.errors import RequestError
-from served.records import Json
+from served.records import Condition, Json
 from served.wire import markers
 from served.wire.markers import Marked
 from served.wire.reshape import REPAIRS, reshaped
@@ -165,8 +166,9 @@ async def unreadable_replies(process: Process, traits: Traits) -> tuple[str, ...
     return ("a reply after a result, which the engine fails to read",) * is_unread
 
 
-async def traits_of(process: Process, state_dir: Path, identity: tuple[Any, ...]) -> Traits:
-    """Remembered by `identity`, which is the template's hash and whatever else decides how it is rendered."""
+async def traits_of(process: Process, state_dir: Path, props: Json, renderer: tuple[Any, ...]) -> Traits:
+    """Remembered by the template's hash and `renderer`, which is whatever else decides how it is rendered."""
+    identity = template_sha256(props), *renderer
     key = hashlib.sha256(msgspec.json.encode((identity, version("served"), [*REPAIRS], _probes()))).hexdigest()
     file = state_dir / "templates" / key
     with contextlib.suppress(OSError, msgspec.MsgspecError):
@@ -175,6 +177,17 @@ async def traits_of(process: Process, state_dir: Path, identity: tuple[Any, ...]
     with contextlib.suppress(OSError):  # with a full disk it is probed again next time
         paths.write_atomically(file, msgspec.json.encode(traits))
     return traits
+
+
+def described(condition: Condition, props: Json, traits: Traits) -> Condition:
+    caps = props.get("chat_template_caps", {})
+    return msgspec.structs.replace(
+        condition,
+        template_sha256=template_sha256(props),
+        template_omits=traits.omits + ("effort",) * (caps.get("supports_reasoning_effort") is False),
+        template_repairs=traits.repairs,
+        effort_levels=tuple(caps.get("reasoning_effort_levels", ()) if caps.get("reasoning_effort_rejected") else ()),
+    )
 
 
 async def require_shown(process: Process, known: set[Any], messages: list[Json], *, has_tools: bool) -> None:

@@ -70,6 +70,8 @@ async def abandon(engine: Engine, slot: int, exchange: Exchange, start: Start, f
     await asyncio.gather(forwarding, return_exceptions=True)
     reply, counts = exchange.reply, exchange.reply.counts
     if reply.closing or not state.get("is_processing") or "n_prompt_tokens_cache" not in state:
+        if not exchange.cache_source:  # it left while its slot was being prepared
+            counts.prompt_tokens, counts.cached_tokens, counts.output_tokens = _primed(start), 0, 0
         return
     prompt, output = state["n_prompt_tokens_cache"] + state["n_prompt_tokens_processed"], 0
     for progress in as_objects(state.get("next_token")):

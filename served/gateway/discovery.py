@@ -35,9 +35,12 @@ def discovery_routes(gateway: Gateway, pool: Pool, upstream: Upstream, files: Fi
             return model.context
 
     async def known(model: ModelConfig) -> _Known:
-        if (loaded := pool.loaded.get(model.name)) and loaded.engine and not loaded.outdated:
-            props, condition = loaded.engine.props, loaded.engine.condition
+        if engine := pool.engine_of(model.name):
+            props, condition = engine.props, engine.condition
             public = {key: props[key] for key in (*_PUBLIC_PROPS, *_TEMPLATE_PROPS) if key in props}
+            settings = public["default_generation_settings"]
+            own = {key: value for key, value in engine.defaults.items() if key in settings["params"]}
+            public["default_generation_settings"] = settings | {"params": settings["params"] | own}
             return _Known(condition.context, "vision" in condition.modalities, public)
         if model.upstream:
             context = model.context or await upstream.context_of(model)

@@ -10,6 +10,7 @@ from starlette.datastructures import Headers
 
 from served.config.schema import ClientConfig, ModelConfig
 from served.errors import ContextOverflowError, RequestError
+from served.pool.loaded_model import Claim
 from served.prompt.client import Client, Identity
 from served.prompt.clients import KEPT_HEADERS, client_for, configured
 from served.records import Arrival, ClientRules, Condition, Ending, Json, Outcome, Source
@@ -39,6 +40,7 @@ class Exchange:
 
     # What the backend learns.
     relayed_error: RequestError | None = None  # an upstream's, which reaches the client in the upstream's own words
+    claim: Claim = field(default_factory=Claim)
     client_left: bool = False
     launch: int | None = None
     repairs: tuple[str, ...] = ()
@@ -154,6 +156,7 @@ class Exchange:
             cache_source=self.cache_source if counts.cached_tokens else None,
             swapped_out=self.swapped_out,
             queue_seconds=_rounded(self.queue_seconds),
+            waited_for=self.claim.waited_for,
             first_token_seconds=_rounded(self.first_token_seconds),
             decode_seconds=_rounded(self.decode_seconds),
             duration_seconds=_rounded(self.elapsed()),

@@ -35,6 +35,7 @@ class Gateway:
     local: Answer
     upstream: Answer
     source: Source
+    run_of: Callable[[int], Awaitable[str | None]]
     intake: Intake = field(default_factory=Intake)
     working: set[asyncio.Task[bytes]] = field(default_factory=set)
     stopping: bool = False
@@ -60,12 +61,21 @@ class Endpoint:
             except Exception as error:
                 refusal = as_request_error(error)
             # The write goes on beside the engine's work. The writer waits for it before the first byte leaves.
-            recorded = gateway.recorder.arrive(exchange.arrival(gateway.source), exchange.raw)
+            recorded = exchange.claim.recorded = gateway.recorder.arrive(exchange.arrival(gateway.source), exchange.raw)
             writer = ResponseWriter(send, exchange, recorded, gateway.config().hold_seconds)
             stack.callback(writer.stop_keeping_alive)
             tail, outcome = b"", _outcome(refusal)
             if refusal is None:
                 tail, outcome, refusal = await self._answer(exchange, writer, recorded, receive)
+            if (
+                refusal
+                and refusal.status in (429, 503)
+                and not refusal.code
+                and not exchange.launch
+                and (holder := exchange.claim.waited_for)
+            ):
+                who = f"run {name}" if (name := await gateway.run_of(holder)) else "a new run"
+                refusal = RequestError(refusal.status, f"{refusal.message} It was behind {who}, request {holder}.")
             writer.stop_keeping_alive()
             try:
                 cause = refusal or exchange.relayed_error

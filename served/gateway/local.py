@@ -2,11 +2,9 @@
 
 import asyncio
 import functools
-from typing import Any
 
 import aiohttp
 import msgspec
-from msgspec.structs import replace
 
 from served.engine import template
 from served.engine.energy import EnergyMeter
@@ -22,8 +20,9 @@ from served.records import Json
 from served.warm.forks import Origin
 from served.warm.prefix_cache import PrefixCache, Start
 from served.warm.prompt_key import PromptKey, prompt_key_of, prompt_key_of_text
-from served.wire import APIS, chat_form, control_tokens, policy, sse
+from served.wire import chat_form, control_tokens, sse
 from served.wire.body import as_count, as_object
+from served.wire.options import with_defaults
 
 
 class Local:
@@ -37,7 +36,8 @@ class Local:
         @functools.cache
         def fitted_key(engine: Engine) -> PromptKey | None:
             is_changed = exchange.fit_to(engine.condition, engine.plan.weights.header.control_tokens)
-            return _prompt_key(exchange) if is_changed else prompt_key
+            exchange.repaired.body = with_defaults(api, exchange.repaired.body, engine.defaults)
+            return _prompt_key(exchange) if is_changed or "chat_template_kwargs" in engine.defaults else prompt_key
 
         def choose(engine: Engine, free: list[int]) -> int:
             try:
@@ -50,7 +50,9 @@ class Local:
             self._prefix_cache.forks.see(_origin(exchange), prompt_key)  # so that those ahead know what it shares
         queued_at = exchange.elapsed()
         try:
-            async with self._pool.lease(exchange.model_name, choose if api.takes_slot else None) as lease:
+            async with self._pool.lease(
+                exchange.model_name, choose if api.takes_slot else None, exchange.claim
+            ) as lease:
                 engine, exchange.queue_seconds = lease.engine, exchange.elapsed() - queued_at
                 exchange.launch, exchange.swapped_out = engine.launch, lease.swapped_out
                 key = fitted_key(engine)
@@ -74,50 +76,42 @@ class Local:
     async def _generate(
         self, engine: Engine, slot: int, exchange: Exchange, writer: ResponseWriter, prompt_key: PromptKey | None
     ) -> None:
-        api, reply, start, tokens = exchange.api, exchange.reply, Start(), None
+        api, reply, start, cache = exchange.api, exchange.reply, Start(), self._prefix_cache
         options: Json = {"id_slot": slot}
         if exchange.tags.get("cache") == "cold" and not exchange.identity.continues:
             options["cache_prompt"] = False
-        elif prompt_key and api.options(exchange.body).get("cache_prompt") is not False:
-            start = await self._prefix_cache.prepare(engine, slot, prompt_key, lambda: _origin(exchange))
-        exchange.cache_source = "snapshot" if start.restored else "memory"
+        body = api.with_engine_options(exchange.repaired.body, options)
         overrides = api.sampler_overrides(exchange.repaired.body)
         exchange.sampler_changes = None if overrides else {}
-        engine.process.log.forget(slot)
-        body = api.with_engine_options(exchange.repaired.body, options)
-        forwarding = asyncio.create_task(
-            _forward(engine, exchange, writer, body, start, engine.process.log.stopped[slot])
-        )
+        is_in_slot = False
+
+        async def work() -> None:
+            nonlocal is_in_slot
+            if prompt_key and api.options(body).get("cache_prompt") is not False:
+                await cache.prepare(engine, slot, prompt_key, lambda: _origin(exchange), start)
+            else:
+                await cache.vacate(engine, slot)
+            exchange.cache_source, is_in_slot = "snapshot" if start.restored else "memory", True
+            engine.process.log.forget(slot)
+            await _forward(engine, exchange, writer, body, start, engine.process.log.stopped[slot])
+
+        working = asyncio.create_task(work())
         try:
-            await asyncio.shield(forwarding)
+            await asyncio.shield(working)
             if report := await accounting.complete(engine, slot, exchange, start):
-                self._prefix_cache.keeper.measured_prefill(engine, report.computed_tokens, report.prefill_seconds)
+                cache.keeper.measured_prefill(engine, report.computed_tokens, report.prefill_seconds)
             if overrides:
                 exchange.sampler_changes = await accounting.sampler_changes(engine, slot, exchange, overrides)
-            tokens = (reply.counts.prompt_tokens or 0) + (reply.counts.output_tokens or 0)
         except asyncio.CancelledError:
-            await accounting.abandon(engine, slot, exchange, start, forwarding)
+            await accounting.abandon(engine, slot, exchange, start, working)
             raise
-        except RequestError:
-            prompt_key = None
+        except RequestError as error:
+            is_in_slot, prompt_key = error.status >= 500, None  # one that the engine refuses leaves the slot alone
             raise
         finally:
-            self._prefix_cache.note(engine, slot, prompt_key, start, tokens, calls=bool(reply.calls))
-
-    async def call(self, model: str, path: str, body: Json) -> Any:
-        """For the engine's routes that run no inference."""
-        async with self._pool.lease(model, None) as lease:
-            engine = lease.engine
-            if path == "/apply-template":
-                repaired = APIS["chat"].repair(body)
-                blind = replace(engine.condition, modalities=())
-                policy.fit(APIS["chat"], repaired, blind, engine.plan.weights.header.control_tokens)
-                body = repaired.body
-            try:
-                return await engine.process.call(path, body)
-            except EngineCallError as error:
-                ended = None if error.status else await engine.process.how_it_ended()
-                raise RequestError(502 if ended else 400, ended or str(error)) from None
+            if is_in_slot:
+                tokens = (reply.counts.prompt_tokens or 0) + (reply.counts.output_tokens or 0)
+                cache.note(engine, slot, prompt_key, start, tokens, calls=bool(reply.calls))
 
 
 async def _require_shown(engine: Engine, exchange: Exchange) -> None:
@@ -160,8 +154,9 @@ async def _forward(
     def translate(data: Json) -> list[Json] | None:
         discounted = start.primed is not None and api.discount(data, start.primed)
         data = control_tokens.unescaped(data) if is_escaped else data
+        is_renamed = exchange.model_name != engine.plan.model.name and _rename(data, exchange.model_name)
         translated = api.translate(data, exchange.repaired, reply)
-        return [data] if translated is None and (discounted or is_escaped) else translated
+        return [data] if translated is None and (discounted or is_escaped or is_renamed) else translated
 
     async with engine.process.http.post(api.path, data=payload, headers=JSON_HEADERS) as response:
         if response.status != 200:
@@ -170,6 +165,14 @@ async def _forward(
         await relay(response, exchange, writer, translate, stopped)
     if reply.error:
         raise await _explain(engine, exchange, as_count(reply.error.get("code")) or 500, reply.error, payload)
+
+
+def _rename(data: Json, model: str) -> bool:
+    """The engine gives the first of the names that share it. Says whether the event had it."""
+    places = [place for place in (data, *map(as_object, map(data.get, ("message", "response")))) if "model" in place]
+    for place in places:
+        place["model"] = model
+    return bool(places)
 
 
 async def _explain(engine: Engine, exchange: Exchange, status: int, error: Json, payload: bytes) -> RequestError:

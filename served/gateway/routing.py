@@ -48,4 +48,4 @@ class Router:
             if not (resident.engine.plan.weights.embeds if resident.engine else resident.model.embeddings)
         ]
         latest = max(residents, key=lambda resident: resident.used_at, default=None)
-        return config.models.get(latest.model.name) if latest else None
+        return config.models.get(latest.name) if latest else None

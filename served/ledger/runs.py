@@ -33,6 +33,14 @@ def name_of_request(ledger: Ledger, request: int) -> str:
     return name_of(ledger, ledger.value("SELECT run FROM requests WHERE id = ?", request))
 
 
+def name_if_listed(ledger: Ledger, request: int | None) -> str | None:
+    """Of the request's run, once the analysis has come to it."""
+    name: str | None = ledger.value(
+        "SELECT name FROM requests JOIN runs ON runs.id = run WHERE requests.id = ?", request
+    )
+    return name
+
+
 def count_numbered(ledger: Ledger, stem: str) -> int:
     """The runs named `stem.` and something."""
     return int(ledger.value("SELECT count(*) FROM runs WHERE name > ? AND name < ?", f"{stem}.", f"{stem}/"))

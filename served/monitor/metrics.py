@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from prometheus_client import ProcessCollector, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from served.gpu import process_memory_bytes
 from served.monitor.gpu_metrics import gpu_metrics
@@ -35,12 +35,14 @@ def _daemon_metrics(status: Status) -> Iterator[Metric]:
         if engine:
             known = [str(getattr(engine.condition, label)) for label in labels[:-1]]
             info.add_metric([name, *known, "on" if engine.condition.mtp else "off"], 1)
+        if engine and engine.plan.model.name == name:  # an engine that several names share counts once
             if (resident := engine.process.resident_bytes()) is not None:
                 memory.add_metric([name], resident)
             for gpu, used in process_memory_bytes(engine.process.pid).items() if engine.plan.gpus else ():
                 on_gpu.add_metric([name, str(gpu)], used)
     yield from (family for family in (loaded, running, queued, memory, on_gpu, info) if family.samples)
-    yield from (GaugeMetricFamily(name, description, value) for name, (description, value) in status.gauges.items())
+    for name, (description, figure) in status.gauges.items():
+        yield (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(name, description, figure)
 
 
 class Scrape:

@@ -1,6 +1,7 @@
 """The daemon's state at one moment, taken on the event loop so that a thread can report it."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from served.engine.launcher import Engine
 from served.errors import ServedError
 from served.gpu import process_memory_bytes
 from served.pool.pool import Pool
-from served.reports.models import ModelView
+from served.reports.models import ModelView, OpenRequest
 from served.weights.files import FileCache, shard_names
 from served.weights.find import combined_sha256, context_of
 from served.weights.header import MTP
@@ -21,9 +22,16 @@ class ModelStatus:
     model: ModelConfig
     state: str = "unloaded"
     engine: Engine | None = None
-    running: int = 0
-    queued: int = 0
+    requests: tuple[OpenRequest, ...] = ()
     error: str | None = None
+
+    @property
+    def queued(self) -> int:
+        return sum(request.waits_for is not None for request in self.requests)
+
+    @property
+    def running(self) -> int:
+        return len(self.requests) - self.queued
 
 
 @dataclass(frozen=True)
@@ -38,16 +46,28 @@ def model_statuses(config: Config, pool: Pool | None) -> list[ModelStatus]:
         if model.upstream or pool is None:
             statuses.append(ModelStatus(model, "upstream" if model.upstream else "unloaded"))
             continue
-        resident, backoff = pool.loaded.get(name), pool.backoffs.get(name)
-        error = backoff.load_error if backoff else None
+        resident, backoff = pool.loaded.get(key := pool.key_of(name)), pool.backoffs.get(key)
+        error = f"{name}: {backoff.load_error}" if backoff and backoff.load_error else None
         backing_off = backoff and time.monotonic() < backoff.retry_at
         state = "failed" if error else "backing off" if backing_off else "unloaded"
         if resident:
             state = "loaded" if resident.state == "ready" else resident.state
-        engine = resident.engine if resident and resident.state == "ready" else None
-        queued = sum(waiter.name == name for waiter in pool.waiters)
-        statuses.append(ModelStatus(model, state, engine, resident.leases if resident else 0, queued, error))
+        statuses.append(ModelStatus(model, state, pool.engine_of(name), tuple(_open_requests(pool, name)), error))
     return statuses
+
+
+def _open_requests(pool: Pool, name: str) -> Iterator[OpenRequest]:
+    now, own = time.monotonic(), pool.loaded.get(pool.key_of(name))
+    for lease in (lease for resident in pool.loaded.values() for lease in resident.leases if lease.name == name):
+        yield OpenRequest(request=lease.claim.request, seconds=round(now - lease.since, 1))
+    for waiter in (waiter for waiter in pool.waiters if waiter.name == name):
+        holder = pool.holder(name, waiter.evicts)
+        yield OpenRequest(
+            request=waiter.claim.request,
+            seconds=round(now - waiter.since, 1),
+            waits_for="load" if not holder else "slot" if holder.resident is own and own.free_slots == [] else "swap",
+            behind=holder.claim.request if holder else None,
+        )
 
 
 def describe_model(status: ModelStatus, file_cache: FileCache) -> ModelView:
@@ -61,6 +81,7 @@ def describe_model(status: ModelStatus, file_cache: FileCache) -> ModelView:
         source=model.path or model.hf or model.upstream,
         running=status.running,
         queued=status.queued,
+        requests=status.requests,
         context=model.context,
     )
     if engine:

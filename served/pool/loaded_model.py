@@ -6,36 +6,59 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from msgspec.structs import replace
+
 from served.config.schema import ModelConfig
 from served.engine.launcher import Engine
 
 ChooseSlot = Callable[[Engine, list[int]], int]
 
 
+@dataclass
+class Claim:
+    """A request's own account of its wait."""
+
+    recorded: asyncio.Future[int] | None = None
+    waited_for: int | None = None  # the request that held it up longest
+    longest_seconds: float = 0
+
+    @property
+    def request(self) -> int | None:
+        return (
+            self.recorded.result() if self.recorded and self.recorded.done() and not self.recorded.exception() else None
+        )
+
+
 @dataclass(eq=False)
 class LoadedModel:
-    model: ModelConfig
+    model: ModelConfig  # as it is launched
+    name: str  # of those that share it, the one that was last asked for
     free_slots: list[int] = field(default_factory=list)  # least recently used first
     state: Literal["loading", "ready", "stopping"] = "loading"
     engine: Engine | None = None
-    running_since: list[float] = field(default_factory=list)  # for each lease
+    leases: list["Lease"] = field(default_factory=list)  # the oldest first
     outdated: str | None = None  # why it is to go once its requests have ended
     ready_at: float = 0
     used_at: float = field(default_factory=time.monotonic)
     leaving_for: str | None = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+    _named: dict[str, tuple[ModelConfig, Engine]] = field(default_factory=dict)
 
-    @property
-    def leases(self) -> int:
-        return len(self.running_since)
+    def engine_for(self, model: ModelConfig, engine: Engine) -> Engine:
+        model = replace(model, aliases=(), idle_unload_seconds=None)  # which change no condition
+        if model.name not in self._named or self._named[model.name][0] != model:
+            self._named[model.name] = model, engine.under_name(model)
+        return self._named[model.name][1]
 
     def dismiss(self, reason: str) -> None:
         self.state, self.leaving_for = "stopping", reason
         self.changed.set()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lease:
+    name: str
+    claim: Claim
     resident: LoadedModel
     engine: Engine
     slot: int | None
@@ -46,6 +69,7 @@ class Lease:
 @dataclass(eq=False)
 class Waiter:
     name: str
+    claim: Claim
     choose_slot: ChooseSlot | None  # None for a request that needs the engine and no slot
     granted: asyncio.Future[Lease]
     since: float = field(default_factory=time.monotonic)

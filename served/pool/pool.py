@@ -17,10 +17,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from msgspec.structs import replace
 
 from served.config.schema import Config, ModelConfig
+from served.config.sharing import engine_models
 from served.engine.launcher import Engine, Launcher
 from served.engine.process import EngineCallError
 from served.errors import LedgerError, NotFoundError, RequestError, ServedError
-from served.pool.loaded_model import Backoff, ChooseSlot, Lease, LoadedModel, Waiter
+from served.pool.loaded_model import Backoff, ChooseSlot, Claim, Lease, LoadedModel, Waiter
 from served.pool.turns import Turn
 from served.records import Launch
 
@@ -38,7 +39,10 @@ class Pool:
     ) -> None:
         self._config, self._launcher = config, launcher
         self._record_launch, self._before_unload = record_launch, before_unload
-        self.loaded: dict[str, LoadedModel] = {}
+        self._launched_as = engine_models(config)
+        self.loaded: dict[
+            str, LoadedModel
+        ] = {}  # like the tables below, by the first of the names that share an engine
         self.waiters: list[Waiter] = []
         self.backoffs: defaultdict[str, Backoff] = defaultdict(Backoff)
         self._left_for: dict[str, str] = {}
@@ -49,39 +53,66 @@ class Pool:
         self._contested_at = -math.inf  # when requests for different models were last open together
         self._timer: asyncio.TimerHandle | None = None
 
+    def key_of(self, name: str) -> str:
+        return self._launched_as[name].name if name in self._launched_as else name
+
+    def engine_of(self, name: str) -> Engine | None:
+        """If one is loaded as the config has it now."""
+        resident = self.loaded.get(self.key_of(name)) if name in self._launched_as else None
+        if resident and resident.engine and resident.state == "ready" and resident.outdated != "reload":
+            return resident.engine_for(self._config.models[name], resident.engine)
+        return None
+
     def would_wait(self, name: str) -> bool:
-        return not ((resident := self.loaded.get(name)) and resident.free_slots)
+        return not ((resident := self.loaded.get(self.key_of(name))) and resident.free_slots)
+
+    def holder(self, name: str, evicts: LoadedModel | None = None) -> Lease | None:
+        """The longest running of the requests that one for this model has to wait for."""
+        resident = evicts or self.loaded.get(self.key_of(name))
+        leases = (lease for each in ([resident] if resident else self.loaded.values()) for lease in each.leases)
+        return min(leases, key=lambda lease: lease.since, default=None)
 
     @contextlib.asynccontextmanager
-    async def lease(self, name: str, choose_slot: ChooseSlot | None) -> AsyncIterator[Lease]:
+    async def lease(self, name: str, choose_slot: ChooseSlot | None, claim: Claim) -> AsyncIterator[Lease]:
         if len(self.waiters) >= self._config.max_queued:
+            claim.waited_for = holder.claim.request if (holder := self.holder(name)) else None
             raise RequestError(429, f"{len(self.waiters)} requests are waiting. Send fewer, or raise max_queued.")
-        if (resident := self.loaded.get(name)) and resident.engine and resident.engine.files_changed():
+        if (resident := self.loaded.get(self.key_of(name))) and resident.engine and resident.engine.files_changed():
             resident.outdated = "reload"
-        waiter = Waiter(name, choose_slot, asyncio.get_running_loop().create_future())
+        waiter = Waiter(name, claim, choose_slot, asyncio.get_running_loop().create_future())
         self.waiters.append(waiter)
         try:
             self._dispatch()
-            yield await asyncio.shield(waiter.granted)
+            lease = await asyncio.shield(waiter.granted)
+            if lease.engine.launch is None:
+                launch = Launch(time=time.time(), model=name, condition=lease.engine.condition, reason="shared")
+                lease.engine.launch = await self._record_launch(launch)
+            yield lease
         finally:
+            self._note_holders()
             if not waiter.granted.done():
                 self.waiters.remove(waiter)
             elif not waiter.granted.exception():
                 lease = waiter.granted.result()
-                lease.resident.running_since.remove(lease.since)
+                lease.resident.leases.remove(lease)
                 lease.resident.used_at = time.monotonic()
                 lease.resident.free_slots += [] if lease.slot is None else [lease.slot]
                 lease.resident.changed.set()
             self._dispatch()
 
+    def _note_holders(self) -> None:
+        for waiter in self.waiters:
+            holder, claim = self.holder(waiter.name, waiter.evicts), waiter.claim
+            if holder and (seconds := time.monotonic() - max(holder.since, waiter.since)) > claim.longest_seconds:
+                claim.waited_for, claim.longest_seconds = holder.claim.request, seconds
+
     def reconfigure(self, config: Config) -> None:
         """An engine whose settings changed finishes its streams first."""
+        self._launched_as = engine_models(config)
         by_recency = sorted(self.loaded.values(), key=lambda resident: -resident.used_at)
         for rank, resident in enumerate(by_recency):
-            new = config.models.get(resident.model.name)
-            same = new and new == replace(
-                resident.model, aliases=new.aliases, idle_unload_seconds=new.idle_unload_seconds
-            )
+            new = self._launched_as.get(resident.model.name)
+            same = new and new == replace(resident.model, idle_unload_seconds=new.idle_unload_seconds)
             if new and same and config.engine.binary == self._config.engine.binary and rank < config.max_loaded:
                 resident.model = new
                 resident.changed.set()
@@ -96,13 +127,14 @@ class Pool:
         model = self._config.model_named(name) if name else None
         if name and not model:
             raise NotFoundError(f"there is no model {name!r}. The config has {', '.join(self._config.models)}.")
-        leaving = {task: each for task, each in self._owners.items() if not model or each.model.name == model.name}
+        key = model and self.key_of(model.name)
+        leaving = {task: each for task, each in self._owners.items() if key in (None, each.model.name)}
         for resident in leaving.values():
             resident.outdated = "unload"
         self._dispatch()
         if leaving:
             await asyncio.wait(leaving)
-        return [resident.model.name for resident in leaving.values()]
+        return [resident.name for resident in leaving.values()]
 
     async def kill_hung(self, patience_seconds: float) -> None:
         """The engine lists its slots even in the middle of a batch, so silence means that it is stuck."""
@@ -129,25 +161,29 @@ class Pool:
 
     def _dispatch(self) -> None:
         now = time.monotonic()
-        if len({waiter.name for waiter in self.waiters} | {name for name, r in self.loaded.items() if r.leases}) > 1:
+        if len({self.key_of(w.name) for w in self.waiters} | {key for key, r in self.loaded.items() if r.leases}) > 1:
             self._contested_at = now
         claimed: dict[LoadedModel, Waiter] = {}  # loaded models that an earlier waiter needs emptied
         for waiter in [] if self._closing else list(self.waiters):
-            model, resident = self._config.models.get(waiter.name), self.loaded.get(waiter.name)
-            backoff = self.backoffs[waiter.name]
-            if model is None or model.upstream:
+            model, key = self._launched_as.get(waiter.name), self.key_of(waiter.name)
+            resident, backoff = self.loaded.get(key), self.backoffs[key]
+            if model is None:
                 self._refuse(waiter, RequestError(404, f"{waiter.name} was removed from the config."))
             elif resident and not resident.outdated and resident.state != "stopping":
                 # Whoever waited for a load is served by it. Later arrivals are, for as long as the model's turn lasts.
                 turn = self._turn(resident, claimed[resident]) if resident in claimed else None
-                if not turn or waiter.since <= resident.ready_at or turn.admits(now, resident.running_since):
+                if (
+                    not turn
+                    or waiter.since <= resident.ready_at
+                    or turn.admits(now, [each.since for each in resident.leases])
+                ):
                     self._try_grant(waiter, resident)
             elif time.monotonic() < backoff.retry_at:
                 if backoff.load_error:
-                    self._refuse(waiter, RequestError(424, backoff.load_error, "model_load_failed"))
+                    self._refuse(waiter, RequestError(424, f"{waiter.name}: {backoff.load_error}", "model_load_failed"))
             elif resident is None and len(self.loaded) < self._config.max_loaded:
-                self._start_loading(model, waiter.swapped_out)
-            elif all(other.name != waiter.name for other in claimed.values()):
+                self._start_loading(LoadedModel(model, waiter.name), waiter.swapped_out)
+            elif all(self.key_of(other.name) != key for other in claimed.values()):
                 others = (other for other in self.loaded.values() if other not in claimed)
                 waiter.evicts = resident or min(others, key=functools.partial(_reluctance, waiter), default=None)
                 if waiter.evicts:
@@ -156,7 +192,7 @@ class Pool:
 
     def _turn(self, resident: LoadedModel, claimant: Waiter) -> Turn:
         name = resident.model.name
-        load = max(self._load_seconds.get(each, 0) for each in (name, claimant.name))
+        load = max(self._load_seconds.get(each, 0) for each in (name, self.key_of(claimant.name)))
         swap_seconds = load + self._unload_seconds.get(name, 0)
         return Turn(resident.ready_at, swap_seconds, claimant.since, self._config.max_wait_seconds)
 
@@ -172,7 +208,7 @@ class Pool:
                 if is_parallel and (until := self._turn(resident, claimant).idle_until(resident.used_at)) > now:
                     later.append(until)
                 else:
-                    claimant.swapped_out = resident.model.name
+                    claimant.swapped_out = resident.name
                     resident.dismiss("swap")
         if self._timer:
             self._timer.cancel()
@@ -182,40 +218,43 @@ class Pool:
     def _try_grant(self, waiter: Waiter, resident: LoadedModel) -> None:
         if not resident.engine or not resident.engine.process.alive or (waiter.choose_slot and not resident.free_slots):
             return
-        slot = waiter.choose_slot(resident.engine, resident.free_slots) if waiter.choose_slot else None
+        engine, resident.name = resident.engine_for(self._config.models[waiter.name], resident.engine), waiter.name
+        slot = waiter.choose_slot(engine, resident.free_slots) if waiter.choose_slot else None
         if slot is not None:
             resident.free_slots.remove(slot)
-        resident.running_since.append(now := time.monotonic())
+        lease = Lease(waiter.name, waiter.claim, resident, engine, slot, waiter.swapped_out, time.monotonic())
+        resident.leases.append(lease)
         self.waiters.remove(waiter)
-        waiter.granted.set_result(Lease(resident, resident.engine, slot, waiter.swapped_out, now))
+        waiter.granted.set_result(lease)
 
     def _refuse(self, waiter: Waiter, error: Exception) -> None:
         self.waiters.remove(waiter)
         waiter.granted.set_exception(error)
 
-    def _start_loading(self, model: ModelConfig, replaced: str | None) -> None:
-        resident = self.loaded[model.name] = LoadedModel(model)
-        task = asyncio.create_task(self._own(resident, replaced))
+    def _start_loading(self, resident: LoadedModel, replaced: str | None) -> None:
+        self.loaded[resident.model.name] = resident
+        task = asyncio.create_task(self._own(resident, self._config.models[resident.name], replaced))
         self._owners[task] = resident
         task.add_done_callback(self._owners.pop)
 
-    async def _own(self, resident: LoadedModel, replaced: str | None) -> None:
+    async def _own(self, resident: LoadedModel, asked: ModelConfig, replaced: str | None) -> None:
         name, engine = resident.model.name, None
         try:
             started = time.monotonic()
             engine = await self._launcher.launch(resident.model, self._config)
+            named = resident.engine_for(asked, engine)
             seconds, reason = round(time.monotonic() - started, 3), self._left_for.get(name, "start")
-            engine.launch = await self._record_launch(
+            named.launch = await self._record_launch(
                 Launch(
                     time=time.time(),
-                    model=name,
-                    condition=engine.condition,
+                    model=asked.name,
+                    condition=named.condition,
                     reason=reason,
                     replaced=replaced,
                     load_seconds=seconds,
                 )
             )
-            log.info("%s: %s", name, _summary(engine, seconds))
+            log.info("%s: %s", asked.name, _summary(engine, seconds))
             self.backoffs[name].load_error = None
             resident.engine, resident.state, resident.ready_at = engine, "ready", time.monotonic()
             resident.used_at, resident.free_slots = resident.ready_at, list(range(engine.plan.slots))
@@ -259,15 +298,15 @@ class Pool:
         name = resident.model.name
         log.error("%s: %s", name, error, exc_info=not isinstance(error, ServedError))
         if isinstance(error, LedgerError):
-            for waiter in [waiter for waiter in self.waiters if waiter.name == name]:
+            for waiter in [waiter for waiter in self.waiters if self.key_of(waiter.name) == name]:
                 self._refuse(waiter, error)
         elif not resident.outdated:
-            self.backoffs[name].add(f"{name}: {error}")
+            self.backoffs[name].add(str(error))
 
 
 def _reluctance(waiter: Waiter, resident: LoadedModel) -> tuple[bool | float, ...]:
     """A waiter keeps to the busy model that it chose, or two busy models would take turns to refill."""
-    busy = resident.state == "loading" or resident.leases > 0
+    busy = resident.state == "loading" or bool(resident.leases)
     return resident.state != "stopping", not resident.outdated, busy, resident is not waiter.evicts, resident.used_at
 
 

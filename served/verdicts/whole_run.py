@@ -14,14 +14,20 @@ QUEUE_SECONDS, QUEUE_SHARE = 60, 0.25
 RECENT_RUNS = 20
 _BYTES_PER_TOKEN = 4
 LaunchOf = Callable[[int], Launch]
+RunOf = Callable[[int], str | None]  # the name of a request's run
 
 
 def findings_of(
-    records: list[Record], series: Series, endings: list[RunEnding | None], launch_of: LaunchOf, config: AlarmConfig
+    records: list[Record],
+    series: Series,
+    endings: list[RunEnding | None],
+    launch_of: LaunchOf,
+    run_of: RunOf,
+    config: AlarmConfig,
 ) -> Iterator[Finding]:
     """`endings` are of this run, and then of the series' runs before it."""
     yield from _server_error(records)
-    yield from _queue(records, launch_of, is_cut=endings[0] in ("cut_short", "timed_out"))
+    yield from _queue(records, launch_of, run_of, is_cut=endings[0] in ("cut_short", "timed_out"))
     if endings[0] not in (None, "finished") and (bad := bad_endings(endings)):
         text = f"{bad.total()} of the last {len(endings)} runs ended badly"
         how = (", ".join(f"{count} {ending}" for ending, count in bad.most_common()),)
@@ -74,7 +80,7 @@ def _server_error(records: list[Record]) -> Iterator[Finding]:
         yield Finding("server_error", causes, text, (why,), request=failed[-1].request.id)
 
 
-def _queue(records: list[Record], launch_of: LaunchOf, *, is_cut: bool) -> Iterator[Finding]:
+def _queue(records: list[Record], launch_of: LaunchOf, run_of: RunOf, *, is_cut: bool) -> Iterator[Finding]:
     endings = [record.ending for record in records if record.ending]
     if sum(ending.queue_seconds or 0 for ending in endings) <= QUEUE_SECONDS:
         return
@@ -90,7 +96,12 @@ def _queue(records: list[Record], launch_of: LaunchOf, *, is_cut: bool) -> Itera
         if launch.reason == "crash":
             what, advice = "an engine that had crashed", "The daemon's log says how the engine ended."
     text = f"a run spent {waited:,.0f} of its {wall:,.0f} s waiting for {what}" + ", and was then cut short" * is_cut
-    yield Finding("queue", (cause("queue", what, is_cut),), text, (advice,), "taint" if is_cut else "notice")
+    details = [advice]
+    if holder := longest.waited_for:
+        details.insert(
+            0, f"Its longest wait, {longest.queue_seconds:,.0f} s, was behind run {run_of(holder)}, request {holder}."
+        )
+    yield Finding("queue", (cause("queue", what, is_cut),), text, tuple(details), "taint" if is_cut else "notice")
 
 
 def _other_model(records: list[Record], series: Series, launch_of: LaunchOf) -> Iterator[Finding]:

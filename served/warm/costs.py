@@ -1,34 +1,6 @@
 """Whether a save or a restore is quicker than computing the tokens again."""
 
-import time
-import zlib
-from collections import deque
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
-
-from served.warm.prompt_key import CachedPrefix
-
-BYTES_PER_TOKEN = 4  # of a prompt key
-Occasion = Literal["awaits tools", "replied", "directory"]
-_UNDECIDED_SECONDS = 120
-
-
-class Rates(NamedTuple):
-    prefill_tokens_per_second: float
-    save_bytes_per_second: float
-    restore_bytes_per_second: float
-
-
-def restore_gain(rates: Rates, size_bytes: float, tokens_spared: float) -> float:
-    """In seconds, and negative for a loss."""
-    return tokens_spared / rates.prefill_tokens_per_second - size_bytes / rates.restore_bytes_per_second
-
-
-def save_gain(rates: Rates, size_bytes: float, tokens_spared: float, expected_uses: float) -> float:
-    return (
-        expected_uses * max(0, restore_gain(rates, size_bytes, tokens_spared))
-        - size_bytes / rates.save_bytes_per_second
-    )
 
 
 @dataclass
@@ -48,29 +20,16 @@ class Meter:
 
 
 @dataclass
-class _Candidate:
-    occasion: Occasion
-    mark: tuple[int, int]
-    since: float = field(default_factory=time.monotonic)
-    was_wanted: bool = False
+class Transfers:
+    """Between the engine and one place where snapshots are kept."""
 
+    saves: Meter = field(default_factory=lambda: Meter(250e6, 0.2))
+    restores: Meter = field(default_factory=lambda: Meter(250e6, 0.2))
+    written_bytes: int = 0
 
-class Odds:
-    """How often a prompt that could be saved on each occasion was wanted again, whether it was saved or not."""
+    def restore_gain(self, size_bytes: float, seconds_spared: float) -> float:
+        """In seconds, and negative for a loss."""
+        return seconds_spared - size_bytes / self.restores.rate
 
-    def __init__(self) -> None:
-        self._candidates = deque[_Candidate](maxlen=32)
-
-    def offer(self, occasion: Occasion, prefix: CachedPrefix) -> float:
-        """Notes one more, and gives the chance that it will be wanted."""
-        settled = time.monotonic() - _UNDECIDED_SECONDS
-        known = [
-            c.was_wanted for c in self._candidates if c.occasion == occasion and (c.was_wanted or c.since < settled)
-        ]
-        self._candidates.append(_Candidate(occasion, prefix.marks[-1]))
-        return (sum(known) + 1) / (len(known) + (1 if occasion == "awaits tools" else 2))
-
-    def see(self, data: bytes) -> None:
-        for candidate in self._candidates:
-            length, checksum = candidate.mark
-            candidate.was_wanted = candidate.was_wanted or zlib.crc32(memoryview(data)[:length]) == checksum
+    def save_gain(self, size_bytes: float, seconds_spared: float, expected_uses: float) -> float:
+        return expected_uses * max(0, self.restore_gain(size_bytes, seconds_spared)) - size_bytes / self.saves.rate

@@ -52,10 +52,9 @@ class Primer:
     def __init__(self, engine: Engine, slot: int, prompt_key: PromptKey) -> None:
         self._engine, self._slot, self._prompt_key = engine, slot, prompt_key
         self._prompt, self._tokens = b"", list[int]()
-        self.primed: Primed | None = None
 
-    async def advance(self, place: int) -> int | None:
-        """To this place in the prompt key. Returns the slot's length in tokens, or None if it was not worth doing."""
+    async def advance(self, place: int) -> Primed | None:
+        """To this place in the prompt key. Returns what that took, or None if it was not worth doing."""
         if not self._tokens:
             self._prompt = await self._render(None)
             self._tokens = await self._tokenize(self._prompt)
@@ -66,13 +65,9 @@ class Primer:
         stop = next((n for n, (a, b) in enumerate(zip(own, self._tokens, strict=False)) if a != b), len(own) - 1)
         if stop < _WORTHWHILE_TOKENS:
             return None
-        if self._engine.checkpointed:  # the engine makes a checkpoint 4 tokens before the end
-            stop = min(stop + 4, len(self._tokens) - 1)
         body = {"prompt": self._tokens[:stop], "n_predict": 0, "id_slot": self._slot, "response_fields": ["timings"]}
         timings = (await self._engine.process.call("/completion", body))["timings"]
-        before = self.primed or Primed(0, 0)
-        self.primed = Primed(before.tokens + timings["prompt_n"], before.milliseconds + timings["prompt_ms"])
-        return stop
+        return Primed(timings["prompt_n"], timings["prompt_ms"])
 
     async def _render(self, break_at: int | None) -> bytes:
         answer = await self._engine.process.call("/apply-template", self._prompt_key.as_request(break_at))

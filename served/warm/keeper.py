@@ -2,15 +2,19 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
+import shutil
 import time
+from collections.abc import Coroutine, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from served.engine.launcher import Engine
-from served.engine.memory import slot_bytes
 from served.engine.process import EngineCallError
-from served.warm.costs import BYTES_PER_TOKEN, Meter, Rates, restore_gain, save_gain
-from served.warm.prompt_key import CachedPrefix
+from served.warm.costs import Meter, Transfers
+from served.warm.prompt_key import BYTES_PER_TOKEN, CachedPrefix, PromptKey
+from served.warm.ram import RamFile, RamSnapshots
 from served.warm.snapshots import Snapshot, Snapshots, new_name
 
 log = logging.getLogger(__name__)
@@ -18,90 +22,176 @@ WORTHWHILE_BYTES = 1024  # about 250 tokens, below which a place is not worth a 
 _MEASURABLE_TOKENS = 64
 
 
+class Match(NamedTuple):
+    usable: int  # of the prompt key
+    snapshot: Snapshot
+    file: RamFile | None  # which keeps it whole, even if it is evicted before it is restored
+
+
 class Keeper:
-    def __init__(self, snapshots: Snapshots) -> None:
-        self.snapshots = snapshots
-        self._sealing: dict[asyncio.Task[None], str] = {}
-        self._saves, self._restores = Meter(250e6, 0.25), Meter(250e6, 0.25)
+    def __init__(self, disk: Snapshots, ram: RamSnapshots) -> None:
+        self.disk, self.ram = disk, ram
+        self.unloaded: set[str] = set()  # the snapshot keys of engines that have gone
+        self._under_way: dict[asyncio.Task[None], str] = {}
         self._prefills: dict[str, Meter] = {}
+        self._fixed_bytes: dict[str, float] = {}  # of the latest snapshot, apart from its KV cache
 
     def measured_prefill(self, engine: Engine, tokens: int, seconds: float) -> None:
         if tokens >= _MEASURABLE_TOKENS and seconds > 0:
             self._prefills.setdefault(engine.snapshot_key, Meter(1, seconds / tokens)).add(tokens, seconds)
 
-    def _rates(self, engine: Engine) -> Rates:
-        """Until this daemon has measured a prefill, the rate is the one that was noted with a snapshot."""
-        noted = (s.prefill_rate for s in reversed(self.snapshots.all()) if s.key == engine.snapshot_key)
-        meter = self._prefills.get(engine.snapshot_key)
-        prefill = meter.rate if meter else next(noted, 3000 if engine.plan.gpus else 100)
-        return Rates(prefill, self._saves.rate, self._restores.rate)
+    def _prefill_rate(self, engine: Engine) -> float:
+        """Until this daemon has measured one, it is the one that was noted with a snapshot."""
+        if meter := self._prefills.get(engine.snapshot_key):
+            return meter.rate
+        noted = (s.prefill_rate for s in reversed(self.disk.all()) if s.key == engine.snapshot_key)
+        return next(noted, 3000 if engine.plan.gpus else 100)
 
-    def best(self, engine: Engine, data: bytes, covered: int = 0) -> tuple[int, Snapshot | None]:
-        """The snapshot that gains most over starting from `covered`, and how much of the prompt key it has."""
-        rates, found = self._rates(engine), []
-        for snapshot in self.snapshots.all():
-            if snapshot.key == engine.snapshot_key and (usable := snapshot.prefix.usable(data)) > covered:
-                found.append(
-                    (restore_gain(rates, snapshot.size_bytes, (usable - covered) / BYTES_PER_TOKEN), usable, snapshot)
-                )
-        gain, usable, chosen = max(found, key=lambda match: match[0], default=(0, 0, None))
-        return (usable, chosen) if gain > 0 else (0, None)
+    def matches(self, engine: Engine, prompt_key: PromptKey) -> list[Match]:
+        alike = (s for s in (*self.ram.all(), *self.disk.all()) if s.key == engine.snapshot_key)
+        return [Match(usable, s, self.ram.file(s)) for s in alike if (usable := s.prefix.usable(prompt_key))]
 
-    def _size(self, engine: Engine, tokens: int) -> int:
-        """By the headers, put right by the snapshot that is nearest in length."""
-        alike = (snapshot for snapshot in self.snapshots.all() if snapshot.key == engine.snapshot_key)
-        nearest = min(alike, key=lambda snapshot: abs(snapshot.tokens - tokens), default=None)
-        estimate = functools.partial(slot_bytes, engine.plan.model, engine.plan.weights)
-        return max(1, estimate(tokens) + (nearest.size_bytes - estimate(nearest.tokens) if nearest else 0))
+    def best(self, engine: Engine, matches: list[Match], covered: int) -> Match | None:
+        """The one that gains most over starting from `covered`."""
+        bytes_per_second = BYTES_PER_TOKEN * self._prefill_rate(engine)
 
-    def save_pays(self, engine: Engine, tokens: int, bytes_spared: int, expected_uses: float) -> bool:
-        size, spared = self._size(engine, tokens), bytes_spared / BYTES_PER_TOKEN
-        is_possible = size <= self.snapshots.limit_bytes
-        return is_possible and save_gain(self._rates(engine), size, spared, expected_uses) > 0
+        def gain(match: Match) -> float:
+            store = self.ram if match.file else self.disk
+            return store.transfers.restore_gain(match.snapshot.size_bytes, (match.usable - covered) / bytes_per_second)
 
-    async def restore(self, engine: Engine, number: int, snapshot: Snapshot) -> bool:
-        problem, started = "it is missing or fails its checksum", time.monotonic()
-        self.snapshots.touch(snapshot)
-        if await asyncio.to_thread(self.snapshots.is_intact, snapshot):
-            try:
-                checked = time.monotonic() - started
-                answer = await engine.process.call(f"/slots/{number}?action=restore", {"filename": snapshot.name})
-                self._restores.add(snapshot.size_bytes, checked + answer["timings"]["restore_ms"] / 1000)
+        return max((match for match in matches if gain(match) > 0), key=gain, default=None)
+
+    def draft(self, engine: Engine, prefix: CachedPrefix, tokens: int, *, is_fork: bool, used: float) -> Snapshot:
+        """A snapshot that is yet to be saved, with the size that is expected."""
+        size = tokens * engine.process.log.bytes_per_token + self._fixed_bytes.get(engine.snapshot_key, 0)
+        rate = self._prefill_rate(engine)
+        return Snapshot(new_name(), engine.snapshot_key, prefix, is_fork, tokens, max(1, int(size)), used, rate)
+
+    def save_pays(self, draft: Snapshot, transfers: Transfers, bytes_spared: int, expected_uses: float) -> bool:
+        seconds = bytes_spared / BYTES_PER_TOKEN / draft.prefill_rate
+        return transfers.save_gain(draft.size_bytes, seconds, expected_uses) > 0
+
+    def remove(self, snapshot: Snapshot) -> None:
+        self.ram.remove(snapshot.name)
+        self.disk.remove(snapshot.name)
+
+    async def restore(self, engine: Engine, number: int, match: Match) -> bool:
+        async def load(name: str, transfers: Transfers, checked: float = 0) -> bool:
+            answer = await engine.process.call(f"/slots/{number}?action=restore", {"filename": name})
+            transfers.restores.add(snapshot.size_bytes, checked + answer["timings"]["restore_ms"] / 1000)
+            return True
+
+        async def from_ram(file: RamFile) -> None:
+            with file.linked(self.disk.directory) as name:
+                await load(name, self.ram.transfers)
+
+        snapshot, problem, started = match.snapshot, "it is missing or fails its checksum", time.monotonic()
+        self._make_directory()
+        try:
+            if match.file:
+                await asyncio.shield(self._see_through("", from_ram(match.file)))
                 return True
-            except EngineCallError as error:
-                problem = str(error)
+            self.disk.touch(snapshot)
+            if await asyncio.to_thread(self.disk.is_intact, snapshot):
+                return await load(snapshot.name, self.disk.transfers, time.monotonic() - started)
+        except (EngineCallError, OSError) as error:
+            problem = str(error)
         log.warning("%s: dropped the snapshot %s: %s", engine.plan.model.name, snapshot.name, problem)
-        self.snapshots.remove(snapshot.name)
+        self.remove(snapshot)
         return False
 
-    async def save(self, engine: Engine, number: int, prefix: CachedPrefix, tokens: int, *, is_fork: bool) -> bool:
-        key, name, rate = engine.snapshot_key, new_name(), self._rates(engine).prefill_tokens_per_second
-        with contextlib.suppress(OSError):  # then the save fails, and says so
-            self.snapshots.directory.mkdir(0o700, exist_ok=True)  # someone may have deleted it to free the disk
-        if not self.snapshots.trim(self._size(engine, tokens)):
-            log.warning("%s: no snapshot was made, because the disk is nearly full.", engine.plan.model.name)
-            return False
-        # A client that leaves cannot stop the engine from writing, so the save is seen through.
-        written = asyncio.ensure_future(engine.process.call(f"/slots/{number}?action=save", {"filename": name}))
-
-        async def seal() -> None:
+    async def save_to_ram(self, engine: Engine, number: int, draft: Snapshot) -> bool:
+        async def save() -> None:
+            self.ram.coming_bytes += draft.size_bytes
             try:
-                answer = await written
-                size = answer["n_written"]
-                self._saves.add(size, answer["timings"]["save_ms"] / 1000)
-                draft = Snapshot(name, key, prefix, is_fork, max(1, answer["n_saved"]), size, time.time(), rate)
-                self.snapshots.add(await asyncio.to_thread(self.snapshots.seal, draft))
-            except (EngineCallError, OSError) as error:
-                log.warning("%s: a snapshot was not kept: %s", engine.plan.model.name, error)
-                self.snapshots.remove(name)
+                with _kept_or_logged(), (file := RamFile()).linked(self.disk.directory) as name:
+                    self.ram.add(await self._write(engine, number, name, draft, self.ram.transfers), file)
+            finally:
+                self.ram.coming_bytes -= draft.size_bytes
+            if self.ram.spare_bytes() < 0 and not await self._make_room(0):  # it is larger than was expected
+                self.ram.remove(draft.name)
 
-        task = asyncio.create_task(seal())
-        self._sealing[task] = key
-        task.add_done_callback(self._sealing.pop)
-        await asyncio.shield(written)
-        return True
+        if not await self._make_room(draft.size_bytes):
+            return False
+        await asyncio.shield(self._see_through("", save()))
+        return self.ram.file(draft) is not None
+
+    async def save_to_disk(self, engine: Engine, number: int, draft: Snapshot) -> None:
+        async def seal() -> None:
+            with _kept_or_logged():
+                self.disk.add(await asyncio.to_thread(self.disk.seal, await written))
+                return
+            self.disk.remove(draft.name)
+
+        if self._has_room_on_disk(draft):
+            written = asyncio.ensure_future(self._write(engine, number, draft.name, draft, self.disk.transfers))
+            self._see_through(draft.key, seal())
+            await asyncio.wait([written])
+
+    async def move_to_disk(self, snapshot: Snapshot) -> None:
+        async def move(file: RamFile) -> None:
+            with _kept_or_logged():
+                await asyncio.to_thread(shutil.copyfile, file.path, self.disk.directory / snapshot.name)
+                self.disk.transfers.written_bytes += snapshot.size_bytes
+                self.disk.add(await asyncio.to_thread(self.disk.seal, snapshot))
+                return
+            self.disk.remove(snapshot.name)
+
+        file = self.ram.file(snapshot)
+        self.ram.remove(snapshot.name)
+        if file and self._has_room_on_disk(snapshot):
+            await asyncio.shield(self._see_through(snapshot.key, move(file)))
 
     async def settle(self, key: str | None = None) -> None:
-        """Waits for the snapshots that have been written and not yet sealed."""
-        if pending := [task for task, its_key in self._sealing.items() if key in (None, its_key)]:
+        """Waits for the snapshots that are on their way to the disk, or with no key for all that is under way."""
+        if pending := [task for task, its_key in self._under_way.items() if key in (None, its_key)]:
             await asyncio.wait(pending)
+
+    async def _make_room(self, size_bytes: int) -> bool:
+        """Those that nobody awaits go first. Then those of a model that is not loaded move to the disk."""
+        self._make_directory()
+        movable = [s for s in self.ram.all() if not self.ram.is_awaited(s) or s.key in self.unloaded]
+        if self.ram.spare_bytes() + sum(snapshot.size_bytes for snapshot in movable) < size_bytes:
+            return False
+        for snapshot in sorted(movable, key=self.ram.is_awaited):
+            if self.ram.spare_bytes() >= size_bytes:
+                break
+            if self.ram.is_awaited(snapshot):
+                await self.move_to_disk(snapshot)
+            self.ram.remove(snapshot.name)
+        return True
+
+    def _has_room_on_disk(self, draft: Snapshot) -> bool:
+        self._make_directory()
+        if draft.size_bytes > self.disk.limit_bytes:
+            return False
+        if not (has_room := self.disk.trim(draft.size_bytes)):
+            log.warning("A snapshot was not kept, because the disk is nearly full.")
+        return has_room
+
+    def _make_directory(self) -> None:
+        with contextlib.suppress(OSError):  # then the call fails, and says so
+            self.disk.directory.mkdir(0o700, exist_ok=True)  # someone may have deleted it to free the disk
+
+    async def _write(self, engine: Engine, number: int, name: str, draft: Snapshot, transfers: Transfers) -> Snapshot:
+        answer = await engine.process.call(f"/slots/{number}?action=save", {"filename": name})
+        size, tokens = answer["n_written"], answer["n_saved"]
+        transfers.saves.add(size, answer["timings"]["save_ms"] / 1000)
+        transfers.written_bytes += size
+        self._fixed_bytes[draft.key] = size - tokens * engine.process.log.bytes_per_token
+        return replace(draft, tokens=max(1, tokens), size_bytes=size)
+
+    def _see_through(self, key: str, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        """A client that leaves cannot stop the engine from reading or writing a file."""
+        task = asyncio.create_task(work)
+        self._under_way[task] = key
+        task.add_done_callback(self._under_way.pop)
+        return task
+
+
+@contextlib.contextmanager
+def _kept_or_logged() -> Iterator[None]:
+    try:
+        yield
+    except (EngineCallError, OSError) as error:
+        log.warning("A snapshot was not kept: %s", error)

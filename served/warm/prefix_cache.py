@@ -1,230 +1,196 @@
-"""Gets a slot as close to a request's prompt as memory and disk allow, and saves what would be lost."""
+"""Gets a slot as close to a request's prompt as its snapshots allow, and saves what would be lost."""
 
 import asyncio
 import logging
+import time
 import weakref
-from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from served.engine.launcher import Engine
-from served.engine.process import EngineCallError
-from served.warm.costs import BYTES_PER_TOKEN, Odds
+from served.engine.process import EngineCallError, Process
 from served.warm.forks import Forks, Origin, Primer
-from served.warm.keeper import WORTHWHILE_BYTES, Keeper
-from served.warm.prompt_key import CachedPrefix, PromptKey, shared_length
-from served.warm.snapshots import Snapshots
+from served.warm.keeper import WORTHWHILE_BYTES, Keeper, Match
+from served.warm.prompt_key import BYTES_PER_TOKEN, CachedPrefix, PromptKey, resumable, shared_length
 from served.wire.api import Primed
 
 log = logging.getLogger(__name__)
 _USES_OF_A_FORK = 4  # a series has many runs
+_UNLOAD_SECONDS = 60
 
 
 @dataclass
 class Slot:
-    prefix: CachedPrefix = field(default_factory=CachedPrefix)
-    data: bytes = b""  # the prompt key
-    tokens: int | None = None  # None unless the whole prompt is in the slot
-    awaits_tools: bool = False
+    """What one of the engine's slots is believed to hold."""
 
-    def usable(self, engine: Engine, data: bytes) -> int:
-        is_exact = self.tokens and not engine.checkpointed
-        return shared_length(self.data, data) if is_exact else self.prefix.usable(data)
+    key: PromptKey = field(default_factory=lambda: PromptKey(b""))
+    checkpoints: tuple[int, ...] | None = None
+    tokens: int = 0
+    awaits_tools: bool = False
+    started: float = 0
+    ended: float = field(default_factory=time.time)
+
+    def usable(self, key: PromptKey) -> int:
+        return resumable(shared_length(self.key.data, key.data), len(self.key.data), self.checkpoints)
+
+    def goes_on_in(self, key: PromptKey) -> bool:
+        return bool(self.key.data) and key.data.startswith(self.key.data)
 
 
 @dataclass
-class Memory:
-    """What one engine is believed to hold."""
+class Start:
+    """What was done for a request ahead of the engine's own work on it."""
 
-    slots: list[Slot]
-    priming: dict[asyncio.Event, bytes] = field(default_factory=dict)  # preambles that are being computed
-    set_aside: deque[CachedPrefix] = field(default_factory=lambda: deque(maxlen=32))  # in the engine's own prompt cache
-
-
-class Start(NamedTuple):
+    time: float = field(default_factory=time.time)
+    covered: int = 0  # of its prompt key
     restored: bool = False
     primed: Primed | None = None
-    checkpoints: tuple[int, ...] = ()
-    turns: int = 0
-
-    @classmethod
-    def at(cls, prefix: CachedPrefix, length: int) -> "Start":
-        turns = prefix.turns if length == prefix.length else min(prefix.turns, 2)
-        # The engine keeps 32 checkpoints, makes about 3 a turn, and then thins out the early ones.
-        return cls(checkpoints=tuple(prefix.checkpoints_within(length)) if turns < 9 else (), turns=turns)
 
 
 class PrefixCache:
-    def __init__(self, snapshots: Snapshots) -> None:
-        self.snapshots, self.keeper, self.forks = snapshots, Keeper(snapshots), Forks()
-        self._memories: weakref.WeakKeyDictionary[Engine, Memory] = weakref.WeakKeyDictionary()
-        self._odds = defaultdict[str, Odds](Odds)  # by model
-        snapshots.remove_leftovers()
+    def __init__(self, keeper: Keeper) -> None:
+        self.keeper, self.forks = keeper, Forks()
+        self._slots = weakref.WeakKeyDictionary[Process, list[Slot]]()
+        self._priming: dict[asyncio.Event, tuple[str, bytes]] = {}  # preambles that are being computed
+        keeper.disk.remove_leftovers()
 
-    def _memory(self, engine: Engine) -> Memory:
-        if engine not in self._memories:
-            self._memories[engine] = Memory([Slot() for _ in range(engine.plan.slots)])
-        return self._memories[engine]
+    def _slots_of(self, engine: Engine) -> list[Slot]:
+        if engine.process not in self._slots:
+            self._slots[engine.process] = [Slot() for _ in range(engine.plan.slots)]
+            self.keeper.unloaded.discard(engine.snapshot_key)
+        return self._slots[engine.process]
 
-    def choose_slot(self, engine: Engine, free: list[int], prompt_key: PromptKey | None) -> int:
-        """Its own, or one that has more of it than the disk has, or else the one that is least likely to be missed."""
-        if len(free) == 1 or prompt_key is None:
+    def choose_slot(self, engine: Engine, free: list[int], key: PromptKey | None) -> int:
+        """Its own, or one that has more of it than any snapshot, or else the one that is least likely to be missed."""
+        if len(free) == 1 or key is None:
             return free[0]
-        slots, data = self._memory(engine).slots, prompt_key.data
-        if own := [number for number in free if slots[number].data and data.startswith(slots[number].data)]:
-            return max(own, key=lambda number: len(slots[number].data))
+        slots = self._slots_of(engine)
+        if own := [number for number in free if slots[number].goes_on_in(key)]:
+            return max(own, key=lambda number: len(slots[number].key.data))
         if not engine.condition.warm_start:  # as the engine would
-            shared, similar = max((shared_length(slots[number].data, data), number) for number in free)
-            return similar if shared > len(data) // 10 else free[0]
-        usable = {number: slots[number].usable(engine, data) for number in free}
-        if usable[similar := max(free, key=usable.__getitem__)] > self.keeper.best(engine, data)[0] + WORTHWHILE_BYTES:
+            shared, similar = max((shared_length(slots[number].key.data, key.data), number) for number in free)
+            return similar if shared > len(key.data) // 10 else free[0]
+        usable = {number: slots[number].usable(key) for number in free}
+        if (
+            usable[similar := max(free, key=usable.__getitem__)]
+            > _most(self.keeper.matches(engine, key)) + WORTHWHILE_BYTES
+        ):
             return similar
-        return min(free, key=lambda number: (bool(slots[number].data), slots[number].awaits_tools, -usable[number]))
+        return min(free, key=lambda number: (bool(slots[number].tokens), slots[number].awaits_tools, -usable[number]))
 
-    async def prepare(self, engine: Engine, number: int, prompt_key: PromptKey, origin: Callable[[], Origin]) -> Start:
-        memory, data = self._memory(engine), prompt_key.data
-        before, memory.slots[number] = memory.slots[number], Slot()
-        if before.tokens and data.startswith(before.data):  # the next turn, which most requests are
-            return Start.at(before.prefix, len(before.data))
+    async def prepare(
+        self, engine: Engine, number: int, key: PromptKey, origin: Callable[[], Origin], start: Start
+    ) -> None:
+        if (slot := self._slots_of(engine)[number]).goes_on_in(key):  # the next turn, which most requests are
+            start.covered = len(slot.key.data)
+            return
         if not engine.condition.warm_start:
-            return Start()
-        self._odds[engine.plan.model.name].see(data)
-        fork = self.forks.choose(origin(), prompt_key) if prompt_key.is_first_request else 0
-        start, primer, done = Start(), Primer(engine, number, prompt_key), asyncio.Event()
+            return
+        fork, done = self.forks.choose(origin(), key) if key.is_first_request else 0, asyncio.Event()
         # Trials that start together wait for the first one's snapshot of what they share.
-        ahead = [event for event, preamble in memory.priming.items() if data.startswith(preamble)]
+        ahead = [
+            event
+            for event, (its, text) in self._priming.items()
+            if its == engine.snapshot_key and key.data.startswith(text)
+        ]
         if fork > WORTHWHILE_BYTES:
-            memory.priming[done] = data[:fork]
+            self._priming[done] = engine.snapshot_key, key.data[:fork]
         try:
             for event in ahead:
                 await event.wait()
-            covered, start = await self._resume(engine, memory, number, before, data)
-            for place, uses in self._stages(engine, prompt_key, fork, covered) if fork else ():
-                if place > fork:
-                    done.set()
-                earlier = primer.primed or Primed(0, 0)
-                if tokens := await primer.advance(place):
-                    start = start._replace(checkpoints=(*start.checkpoints, place))
-                    if so_far := primer.primed:
-                        seconds = (so_far.milliseconds - earlier.milliseconds) / 1000
-                        self.keeper.measured_prefill(engine, so_far.tokens - earlier.tokens, seconds)
-                    if self._is_worth_saving(engine, data[:place], tokens, uses):
-                        prefix = _prefix(engine, data[:place], start.checkpoints, 1)
-                        await self.keeper.save(engine, number, prefix, tokens, is_fork=True)
+            await self.keeper.settle(engine.snapshot_key)
+            await self._resume(engine, number, key, matches := self.keeper.matches(engine, key), start)
+            if fork:
+                await self._save_preamble(engine, number, key, fork, matches, start, done)
         except EngineCallError as error:
             log.warning("%s: a warm start failed, and the request goes on without: %s", engine.plan.model.name, error)
         finally:
-            memory.priming.pop(done, None)
+            self._priming.pop(done, None)
             done.set()
-        return start._replace(primed=primer.primed)
 
-    def _is_worth_saving(self, engine: Engine, data: bytes, tokens: int, uses: float) -> bool:
-        spared = len(data) - self.keeper.best(engine, data)[0]
-        return spared > WORTHWHILE_BYTES and self.keeper.save_pays(engine, tokens, spared, uses)
+    async def _resume(self, engine: Engine, number: int, key: PromptKey, matches: list[Match], start: Start) -> None:
+        self.keeper.ram.note_arrival(engine.snapshot_key, key)
+        in_slot = self._slots_of(engine)[number].usable(key)
+        best = self.keeper.best(engine, matches, in_slot)
+        await self.vacate(engine, number, 0 if best else in_slot)
+        if not best:
+            start.covered = in_slot
+        elif await self.keeper.restore(engine, number, best):
+            start.covered, start.restored = best.usable, True
+            prefix = best.snapshot.prefix
+            if not best.snapshot.is_fork and prefix.shared(key) >= prefix.settled:
+                self.keeper.remove(best.snapshot)
 
-    def _stages(self, engine: Engine, prompt_key: PromptKey, fork: int, covered: int) -> list[tuple[int, float]]:
-        """The places at which to stop in a first request, and how many uses a snapshot at each can expect."""
-        data, stages = prompt_key.data, dict[int, float]()
-        # What is in memory does not last and serves one slot, so it does not stand in for a snapshot.
-        is_reachable = fork >= covered or (not engine.checkpointed and fork + WORTHWHILE_BYTES > covered)
-        if is_reachable and self._is_worth_saving(engine, data[:fork], fork // BYTES_PER_TOKEN, _USES_OF_A_FORK):
-            stages[fork] = _USES_OF_A_FORK
-        # The engine makes a checkpoint at the first user message, unless it already has an earlier one. In a long run
-        # it thins that one out, so the next run in the same directory needs it on disk.
-        if engine.checkpointed and (covered or stages) and covered < prompt_key.first_user:
-            place = prompt_key.text_start(prompt_key.first_user)
-            if place > fork + WORTHWHILE_BYTES:
-                odds = self._odds[engine.plan.model.name]
-                stages[place] = odds.offer("directory", CachedPrefix.of(data[:place], [], 1))
-            elif prompt_key.first_user < prompt_key.last_user:
-                stages.setdefault(place, 0)
-        return sorted(stages.items())
-
-    async def _resume(
-        self, engine: Engine, memory: Memory, number: int, before: Slot, data: bytes
-    ) -> tuple[int, Start]:
-        await self.keeper.settle(engine.snapshot_key)
-        in_slot, best = before.usable(engine, data), before.prefix
-        # The engine does not break up a cached prompt for less than a quarter of it.
-        aside = [
-            (usable, prefix) for prefix in memory.set_aside if (usable := prefix.usable(data)) > prefix.length * 0.3
-        ]
-        in_memory, cached = max(aside, key=lambda match: match[0], default=(0, best))
-        is_parked = await self._park(engine, number, before)
-        # Building on the slot would cut short the conversation in it, which is about to go on.
-        would_cut = before.awaits_tools and not is_parked and in_slot < before.prefix.length
-        on_disk, snapshot = self.keeper.best(engine, data, 0 if would_cut else in_slot)
-        restoring = snapshot and on_disk >= in_memory and on_disk >= in_slot
-        recalling = not restoring and in_memory > in_slot
-        moves = recalling or (restoring and not is_parked)
-        if before.prefix.marks and moves:
-            # The engine moves a slot to its prompt cache when it is sent something unrelated. A restore would not.
-            await engine.process.call("/completion", {"prompt": [100], "n_predict": 0, "id_slot": number})
-        if before.prefix.marks and (moves or (not restoring and in_slot < before.prefix.length // 2)):
-            memory.set_aside.append(before.prefix)
-        if snapshot and restoring:
-            if await self.keeper.restore(engine, number, snapshot):
-                return on_disk, Start.at(snapshot.prefix, on_disk)._replace(restored=True)
-        elif recalling:
-            best = cached
-            if cached in memory.set_aside:
-                memory.set_aside.remove(cached)
-        covered = best.usable(data)
-        return covered, Start.at(best, covered)
-
-    async def _park(self, engine: Engine, number: int, slot: Slot) -> bool:
-        """Saves a conversation that is about to lose its slot.
-
-        The engine's own prompt cache will not do: it gives a conversation away to any other with the same preamble.
-        """
-        if not slot.tokens or len(slot.data) <= WORTHWHILE_BYTES:
-            return False
-        chance = self._odds[engine.plan.model.name].offer(
-            "awaits tools" if slot.awaits_tools else "replied", slot.prefix
-        )
-        on_disk, older = self.keeper.best(engine, slot.data)
-        is_its_own = older and not older.is_fork and on_disk == older.prefix.length
-        spared, least = len(slot.data) - on_disk, 0 if is_its_own else WORTHWHILE_BYTES // 2
-        if spared <= least or not self.keeper.save_pays(engine, slot.tokens, spared, chance):
-            return bool(is_its_own)
-        try:
-            async with asyncio.timeout(60):
-                saved = await self.keeper.save(engine, number, slot.prefix, slot.tokens, is_fork=False)
-        except (EngineCallError, TimeoutError) as error:
-            log.warning("%s: could not save a conversation: %s", engine.plan.model.name, error or "timed out")
-            return False
-        if saved and older and is_its_own:
-            self.snapshots.remove(older.name)
-        return saved
-
-    def note(
+    async def _save_preamble(
         self,
         engine: Engine,
         number: int,
-        prompt_key: PromptKey | None,
+        key: PromptKey,
+        fork: int,
+        matches: list[Match],
         start: Start,
-        tokens: int | None,
-        *,
-        calls: bool,
+        done: asyncio.Event,
     ) -> None:
-        """What a request has left in its slot. `tokens` is None if it did not finish."""
+        """To the disk up to the fork. A hybrid's is also kept in RAM up to the first user message, for a next run
+        in the same directory."""
+        keeper, primer, own_end = self.keeper, Primer(engine, number, key), key.text_start(key.first_user)
+        # What is in RAM or in a slot does not last, so it does not stand in for a snapshot on the disk.
+        on_disk = _most([match for match in matches if not match.file])
+        is_reachable = fork + (0 if engine.checkpointed else WORTHWHILE_BYTES) >= start.covered
+        stages = [(fork, fork - on_disk, True)] * is_reachable
+        if engine.checkpointed:
+            stages.append((own_end, own_end - max(fork, start.covered), False))
+        for place, spared, is_lasting in stages:
+            prefix = CachedPrefix.of(key, place, () if engine.checkpointed else None)
+            draft = keeper.draft(engine, prefix, place // BYTES_PER_TOKEN, is_fork=True, used=time.time())
+            store, uses = (keeper.disk, _USES_OF_A_FORK) if is_lasting else (keeper.ram, 1)
+            pays = spared > WORTHWHILE_BYTES and keeper.save_pays(draft, store.transfers, spared, uses)
+            if pays and (step := await primer.advance(place)):
+                before = start.primed or Primed(0, 0)
+                start.primed = Primed(before.tokens + step.tokens, before.milliseconds + step.milliseconds)
+                keeper.measured_prefill(engine, step.tokens, step.milliseconds / 1000)
+                await (keeper.save_to_disk if is_lasting else keeper.save_to_ram)(engine, number, draft)
+            done.set()
+
+    async def vacate(self, engine: Engine, number: int, staying: int = 0, *, unloading: bool = False) -> None:
+        """Saves the conversation in a slot that is wanted for something else. `staying` bytes of it will stay there."""
+        slots, keeper = self._slots_of(engine), self.keeper
+        slot, slots[number] = slots[number], Slot()
+        if not engine.condition.warm_start or len(slot.key.data) <= WORTHWHILE_BYTES or staying >= slot.key.settled:
+            return
+        keeper.ram.note_departure(engine.snapshot_key, slot.key, slot.started)
+        prefix = CachedPrefix.of(slot.key, len(slot.key.data), slot.checkpoints)
+        draft = keeper.draft(engine, prefix, slot.tokens, is_fork=False, used=slot.ended)
+        spared = prefix.length - max(staying, _most(keeper.matches(engine, slot.key)))
+        if keeper.save_pays(draft, keeper.ram.transfers, spared, 1):
+            is_saved = await keeper.save_to_ram(engine, number, draft)
+            if unloading and not is_saved and keeper.save_pays(draft, keeper.disk.transfers, spared, 1):
+                await keeper.save_to_disk(engine, number, draft)
+
+    def note(
+        self, engine: Engine, number: int, key: PromptKey | None, start: Start, tokens: int, *, calls: bool
+    ) -> None:
+        """What a request has left in its slot. The engine makes a checkpoint where it passes the last user message."""
         slot = Slot()
-        if prompt_key:
-            first_user = (
-                0 if start.turns or start.checkpoints else prompt_key.first_user
-            )  # only when it had none before
-            prefix = _prefix(
-                engine, prompt_key.data, (*start.checkpoints, first_user, prompt_key.last_user), start.turns + 1
-            )
-            slot = Slot(prefix, prompt_key.data, tokens, calls)
-        self._memory(engine).slots[number] = slot
+        if key:
+            checkpoints = (key.last_user,) * (start.covered <= key.last_user) if engine.checkpointed else None
+            slot = Slot(key, checkpoints, tokens or len(key.data) // BYTES_PER_TOKEN, calls, start.time)
+        self._slots_of(engine)[number] = slot
 
     async def before_unload(self, engine: Engine) -> None:
-        await self.keeper.settle(engine.snapshot_key)
-        for number, slot in enumerate(self._memory(engine).slots if engine.condition.warm_start else ()):
-            await self._park(engine, number, slot)
+        try:
+            async with asyncio.timeout(_UNLOAD_SECONDS):
+                for number in range(engine.plan.slots):
+                    await self.vacate(engine, number, unloading=True)
+        except TimeoutError:
+            log.warning("%s: saving its conversations took over %d s.", engine.plan.model.name, _UNLOAD_SECONDS)
+        self.keeper.unloaded.add(engine.snapshot_key)
+
+    async def close(self) -> None:
+        for snapshot in filter(self.keeper.ram.is_awaited, self.keeper.ram.all()):
+            await self.keeper.move_to_disk(snapshot)
+        await self.keeper.settle()
 
 
-def _prefix(engine: Engine, data: bytes, checkpoints: tuple[int, ...], turns: int) -> CachedPrefix:
-    return CachedPrefix.of(data, list(checkpoints) if engine.checkpointed else None, turns)
+def _most(matches: list[Match]) -> int:
+    return max((match.usable for match in matches), default=0)

@@ -8,23 +8,44 @@ one costs time and never changes the prompt.
 import bisect
 import re
 import zlib
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import msgspec
 
 from served.records import Json
 from served.wire.conversation import Conversation, Message
 
+BYTES_PER_TOKEN = 4
 _MARK_SPACING_BYTES = 1024
-_MAX_INHERITED_MARKS = 8
+_CHECKPOINT_SPACING_BYTES = 8192 * BYTES_PER_TOKEN  # the engine keeps one about that far back
 _TEXT_STARTS = (b'"content":"', b'"text":"')
 
 
-class PromptKey(NamedTuple):
+@dataclass(frozen=True)
+class PromptKey:
     data: bytes
-    first_user: int  # where the first user message starts
-    last_user: int
-    is_first_request: bool  # it has only text, and no history
+    first_user: int = 0  # where the first user message starts
+    last_user: int = 0
+    last_message: int = 0  # 0 unless there is a history
+    is_first_request: bool = False  # it has only text, and no history
+    _checksums: list[tuple[int, int]] = field(default_factory=lambda: [(0, 0)], compare=False)
+
+    @property
+    def settled(self) -> int:
+        """A request that shares this much is the same conversation. Some clients rewrite their last message."""
+        return self.last_message or len(self.data)
+
+    def mark(self, place: int) -> tuple[int, int]:
+        """A place with the checksum of all before it. Each is worked out from the nearest one that is known."""
+        index = bisect.bisect_left(self._checksums, (place + 1,))
+        start, checksum = self._checksums[index - 1]
+        if start != place:
+            checksum = zlib.crc32(memoryview(self.data)[start:place], checksum)
+            self._checksums.insert(index, (place, checksum))
+        return place, checksum
+
+    def has(self, mark: tuple[int, int]) -> bool:
+        return mark[0] <= len(self.data) and self.mark(mark[0]) == mark
 
     def as_request(self, break_at: int | None = None) -> bytes:
         """With `break_at`, a request whose prompt departs from this one's just there."""
@@ -57,12 +78,14 @@ def prompt_key_of(conversation: Conversation, options: Json) -> PromptKey:
         pieces.append(msgspec.json.encode({"role": message.role, "content": _content(message)}) + b",")
         size += len(pieces[-1])
     plain = not conversation.has_history and all(b.kind == "text" for m in conversation.messages for b in m.blocks)
-    return PromptKey(b"".join(pieces), *((users[0], users[-1]) if users else (0, 0)), plain and bool(users))
+    first_user, last_user = (users[0], users[-1]) if users else (0, 0)
+    last_message = size - len(pieces[-1]) if conversation.has_history else 0
+    return PromptKey(b"".join(pieces), first_user, last_user, last_message, plain and bool(users))
 
 
 def prompt_key_of_text(prompt: object) -> PromptKey:
     """For a prompt that no template renders."""
-    return PromptKey(msgspec.json.encode(prompt)[:-1], 0, 0, False)
+    return PromptKey(msgspec.json.encode(prompt)[:-1])
 
 
 def _content(message: Message) -> str | list[Json]:
@@ -75,34 +98,33 @@ def shared_length(a: bytes, b: bytes) -> int:
     return bisect.bisect_left(range(1, min(len(a), len(b)) + 1), True, key=lambda n: a[:n] != b[:n])
 
 
+def resumable(shared: int, length: int, checkpoints: tuple[int, ...] | None) -> int:
+    """How much of a prompt that the engine holds it can use, for one that shares some. None is pure attention."""
+    if checkpoints is None:
+        return shared
+    spaced = shared - _CHECKPOINT_SPACING_BYTES if length - shared < _CHECKPOINT_SPACING_BYTES else 0
+    return max(0, spaced, *(place for place in (*checkpoints, length) if place <= shared))
+
+
 class CachedPrefix(msgspec.Struct, frozen=True):
-    """A prompt whose state the engine or a snapshot has: the places where it can resume, with running checksums."""
+    """A prompt whose state a snapshot has, as running checksums."""
 
     marks: tuple[tuple[int, int], ...] = ()
-    turns: int = 0  # the requests that built it
+    checkpoints: tuple[int, ...] | None = None
+    settled: int = 0
 
     @classmethod
-    def of(cls, data: bytes, checkpoints: list[int] | None, turns: int) -> "CachedPrefix":
-        """Pure attention resumes anywhere, which `checkpoints = None` stands for."""
-        places = range(_MARK_SPACING_BYTES, len(data), _MARK_SPACING_BYTES) if checkpoints is None else checkpoints
-        marks, start, checksum, view = [], 0, 0, memoryview(data)
-        for place in sorted({place for place in (*places, len(data)) if 0 < place <= len(data)}):
-            start, checksum = place, zlib.crc32(view[start:place], checksum)
-            marks.append((place, checksum))
-        return cls(tuple(marks), turns)
+    def of(cls, key: PromptKey, length: int, checkpoints: tuple[int, ...] | None) -> "CachedPrefix":
+        places = {*range(_MARK_SPACING_BYTES, length, _MARK_SPACING_BYTES), *(checkpoints or ()), key.settled, length}
+        return cls(tuple(key.mark(place) for place in sorted(places) if 0 < place <= length), checkpoints, key.settled)
 
     @property
     def length(self) -> int:
         return self.marks[-1][0] if self.marks else 0
 
-    def usable(self, data: bytes) -> int:
-        """How much of this prompt key it would spare the engine."""
-        start, running, view = 0, 0, memoryview(data)
-        for place, checksum in self.marks:
-            if place > len(data) or (running := zlib.crc32(view[start:place], running)) != checksum:
-                break
-            start = place
-        return start
+    def shared(self, key: PromptKey) -> int:
+        count = bisect.bisect_left(self.marks, True, key=lambda mark: not key.has(mark))
+        return self.marks[count - 1][0] if count else 0
 
-    def checkpoints_within(self, length: int) -> list[int]:
-        return [place for place, _ in self.marks if place <= length][:_MAX_INHERITED_MARKS]
+    def usable(self, key: PromptKey) -> int:
+        return resumable(self.shared(key), self.length, self.checkpoints)

@@ -15,6 +15,7 @@ import msgspec
 import xxhash
 
 from served import paths
+from served.warm.costs import Transfers
 from served.warm.prompt_key import CachedPrefix
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     is_fork: bool  # where runs part ways, as opposed to the end of one conversation
     tokens: int
     size_bytes: int
-    created: float
+    created: float  # of a conversation, when its turn ended
     prefill_rate: float  # tokens a second, when it was made
     checksum: str = ""
 
@@ -46,6 +47,7 @@ def _checksum(path: Path) -> str:
 class Snapshots:
     def __init__(self, state_dir: Path, limit_bytes: int) -> None:
         self.directory, self.limit_bytes = state_dir / DIRECTORY, limit_bytes
+        self.transfers = Transfers()
         self._by_name: dict[str, Snapshot] = {}  # least recently used first
         for note in sorted(self.directory.glob("*.json"), key=os.path.getmtime):
             with contextlib.suppress(OSError, ValueError, msgspec.MsgspecError):

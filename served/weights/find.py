@@ -38,6 +38,14 @@ class Weights:
     def path(self) -> str:
         return self.files[0][1]
 
+    @property
+    def offloadable_bytes(self) -> int:
+        """What a full offload puts on the GPU. The embeddings stay on the CPU, unless they also make the output."""
+        output = sum(shard.output_bytes for shard in self.shards) or sum(s.embedding_bytes for s in self.shards)
+        has_own_head = self.speculation == MTP and all(role != "draft" for role, _ in self.files)
+        head = max(shard.head_bytes for shard in self.shards) if has_own_head else 0
+        return sum(shard.layer_bytes for shard in self.shards) + head + output
+
     def hashed(self, file_cache: FileCache) -> Condition:
         files = tuple(
             WeightsFile(role, path, file_cache.sha256(path), os.path.getsize(path)) for role, path in self.files

@@ -9,7 +9,7 @@ import mmap
 import re
 import struct
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -34,19 +34,12 @@ class Header(msgspec.Struct, frozen=True):
     sampler: dict[str, Any]
     vocabulary_sha256: str
     control_tokens: tuple[str, ...]
-    state_bytes: int  # of one recurrent layer
     # The rest is of this shard alone.
     layer_bytes: int
     head_bytes: int  # loaded only for MTP
     output_bytes: int
     embedding_bytes: int
-    cache_width: int  # the numbers that a token adds to the KV cache
-    recurrent_layers: int
-
-
-class _Tensor(NamedTuple):
-    rows: int
-    size_bytes: int
+    attention_layers: int
 
 
 class _Cursor:
@@ -107,12 +100,12 @@ def _parse(cursor: _Cursor) -> tuple[Header, int]:
         starts[key], values[key] = cursor.at, cursor.value()
         if key.startswith("tokenizer.ggml."):
             vocabulary.update(cursor.data[start : cursor.at])
-    data_bytes, found = 0, dict[str, _Tensor]()
+    data_bytes, found = 0, dict[str, int]()
     for _ in range(tensors):
         name, shape = cursor.string(), [cursor.number(_U64) for _ in range(min(cursor.number(_U32), 8))]
         block, block_bytes = GGML_QUANT_SIZES.get(cursor.number(_U32), (1, 0))
-        found[name] = _Tensor(math.prod(shape[1:]), math.prod(shape) // block * block_bytes)
-        data_bytes = max(data_bytes, cursor.number(_U64) + found[name].size_bytes)
+        found[name] = math.prod(shape) // block * block_bytes
+        data_bytes = max(data_bytes, cursor.number(_U64) + found[name])
     padding = -cursor.at % values.get("general.alignment", 32) if tensors else 0
     architecture, shards = values.get("general.architecture"), values.get("split.count", 1)
     # In a split file the heads are in a later shard. Gemma's are a file of their own.
@@ -120,7 +113,6 @@ def _parse(cursor: _Cursor) -> tuple[Header, int]:
         shards > 1 or any(".nextn." in n for n in found)
     )
     draft_type = MTP if has_heads or "nextn.pre_projection.weight" in found else "draft-simple"
-    state = (values.get(f"{architecture}.ssm.{key}") or 0 for key in ("inner_size", "state_size"))
     fields = {
         "training_context": values.get(f"{architecture}.context_length"),
         "draft_type": f"draft-{architecture}" if architecture in ("eagle3", "dflash") else draft_type,
@@ -131,7 +123,6 @@ def _parse(cursor: _Cursor) -> tuple[Header, int]:
         "sampler": {k.removeprefix("general.sampling."): v for k, v in values.items() if "general.sampling." in k},
         "vocabulary_sha256": vocabulary.hexdigest(),
         "control_tokens": _control_tokens(cursor.data, starts),
-        "state_bytes": 4 * math.prod(state),
     }
     return msgspec.convert(fields | _sizes(found), Header), cursor.at + padding + data_bytes
 
@@ -149,30 +140,24 @@ def _control_tokens(data: mmap.mmap, starts: dict[str, int]) -> list[str]:
     return [token for token in found if len(token.strip()) > 1]
 
 
-def _sizes(tensors: dict[str, _Tensor]) -> dict[str, int]:
-    layers = defaultdict[str, dict[str, _Tensor]](dict)
-    for name, tensor in tensors.items():
+def _sizes(tensors: dict[str, int]) -> dict[str, int]:
+    layers = defaultdict[str, dict[str, int]](dict)
+    for name, size in tensors.items():
         if name.startswith("blk."):
             number, _, part = name.removeprefix("blk.").partition(".")
-            layers[number][part.removesuffix(".weight")] = tensor
-    absent, width, recurrent = _Tensor(0, 0), 0, 0
-    for layer in layers.values():
-        if any(part.startswith(("ssm_", "shortconv", "time_mix")) for part in layer):
-            recurrent += 1
-        elif keys := layer.get("attn_k"):
-            width += keys.rows + layer.get("attn_v", keys).rows
-        else:  # at most two thirds of a fused tensor are keys and values
-            width += layer.get("attn_kv_a_mqa", absent).rows + layer.get("attn_qkv", absent).rows * 2 // 3
-    heads = [layer for layer in layers.values() if any(part.startswith("nextn.") for part in layer)]
+            layers[number][part] = size
+
+    def having(*starts: str) -> set[str]:
+        return {number for number, layer in layers.items() if any(part.startswith(starts) for part in layer)}
+
     # The engine may load only the first head, and need not load a head's own embeddings and output.
-    first_head = (tensor for head in heads[:1] for part, tensor in head.items() if not part.startswith("nextn."))
+    first_head = layers.get(min(heads := having("nextn."), default=""), {})
     return {
-        "layer_bytes": sum(t.size_bytes for layer in layers.values() if layer not in heads for t in layer.values()),
-        "head_bytes": sum(tensor.size_bytes for tensor in first_head),
-        "output_bytes": tensors.get("output.weight", absent).size_bytes,
-        "embedding_bytes": tensors.get("token_embd.weight", absent).size_bytes,
-        "cache_width": width,
-        "recurrent_layers": recurrent,
+        "layer_bytes": sum(sum(layers[number].values()) for number in layers.keys() - heads),
+        "head_bytes": sum(size for part, size in first_head.items() if not part.startswith("nextn.")),
+        "output_bytes": tensors.get("output.weight", 0),
+        "embedding_bytes": tensors.get("token_embd.weight", 0),
+        "attention_layers": len(layers.keys() - heads - having("ssm_", "shortconv", "time_mix")),
     }
 
 

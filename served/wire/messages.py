@@ -87,7 +87,8 @@ class Messages(Api):
         return part_type == "image"
 
     def options(self, body: Json) -> Json:
-        passed: Json = {key: body[key] for key in ("max_tokens", "chat_template_kwargs") if key in body}
+        keys = ("max_tokens", "temperature", "top_p", "top_k", "chat_template_kwargs")
+        passed: Json = {key: body[key] for key in keys if key in body}
         if (thinking := as_object(body.get("thinking"))).get("type") == "enabled":
             passed["thinking_budget_tokens"] = thinking.get("budget_tokens")
         return (

@@ -73,3 +73,14 @@ def fit_effort(api: Api, repaired: Repaired, condition: Condition) -> None:
             reasoning_effort=nearest,
             **inner,
         )
+
+
+def with_defaults(api: Api, body: Json, defaults: Json) -> Json:
+    """As if the engine had been launched with them: the request's own come first."""
+    given = api.options(body)
+    added = {key: value for key, value in defaults.items() if given.get(key) is None}
+    if given.get("thinking_budget_tokens") == -1:  # which the engine takes to mean its own
+        added |= {key: value for key, value in defaults.items() if key == "thinking_budget_tokens"}
+    if arguments := defaults.get("chat_template_kwargs"):
+        added["chat_template_kwargs"] = arguments | as_object(given.get("chat_template_kwargs"))
+    return api.with_engine_options(body, added) if added else body

@@ -1,36 +1,51 @@
-"""A table of made-up cards in place of NVML."""
+"""Made-up cards, which the real pynvml reads from a stand-in for NVIDIA's library."""
 
-from types import SimpleNamespace
+import ctypes
+import functools
+import hashlib
+import subprocess
+from pathlib import Path
 
 import pynvml
 
-from served import gpu
+from served import gpu, paths
+from served.build.engines import find_engine
+from served.engine.memory import TOOL
+from tests.support import models
+
+SOURCE = Path(__file__).with_name("nvml.c")
 
 
-def raising(error):
-    def call(*_):
-        raise error
+@functools.cache
+def library():
+    path = models.DIRECTORY / f"nvml-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:10]}" / "libnvidia-ml.so.1"
+    if not path.exists():
+        with paths.replacing(path) as partial:
+            subprocess.run(["cc", "-shared", "-fPIC", "-o", partial, SOURCE], check=True)
+    return path
 
-    return call
+
+def card(number, capability=None, mib=24576, uuid=None):
+    major, minor = capability or (8, 6 + 3 * number)
+    return f"{uuid or f'GPU-{number}abc'},Card {number},{major},{minor},{mib};"
 
 
-def pretend_two_cards(monkeypatch):
-    answers = {
-        "SystemGetDriverVersion": lambda: "999.1",
-        "DeviceGetCount": lambda: 2,
-        "DeviceGetHandleByIndex": lambda index: index,
-        "DeviceGetUUID": lambda card: f"GPU-{card}abc",
-        "DeviceGetName": lambda card: f"Card {card}",
-        "DeviceGetCudaComputeCapability": lambda card: (8, 6 + 3 * card),
-        "DeviceGetMemoryInfo": lambda card: SimpleNamespace(used=5 << 30, total=24 << 30),
-        "DeviceGetUtilizationRates": lambda card: SimpleNamespace(gpu=40),
-        "DeviceGetPowerUsage": lambda card: 250500,
-        "DeviceGetTotalEnergyConsumption": raising(pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)),
-        "DeviceGetTemperature": lambda card, sensor: 61,
-        "DeviceGetCurrentClocksThrottleReasons": lambda card: pynvml.nvmlClocksThrottleReasonSwPowerCap,
-        "DeviceGetComputeRunningProcesses": lambda card: [SimpleNamespace(pid=77, usedGpuMemory=1000 + card)],
-    }
-    for name, answer in answers.items():
-        monkeypatch.setattr(pynvml, f"nvml{name}", answer)
-    monkeypatch.setattr(gpu, "_start_nvml", lambda: None)
+def install(monkeypatch, *cards):
+    """For this process and those that it starts. With no cards, the driver is broken."""
+    monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(str(library())))
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+    monkeypatch.setattr(gpu, "_start_nvml", pynvml.nvmlInit)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(library().parent))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("STAND_IN_CARDS", "".join(cards))
+    if not cards:
+        monkeypatch.delenv("STAND_IN_CARDS")
+
+
+def size_as_on_a_card(directory):
+    """Puts the CPU engine's tool there, with what it counts as the host's given as the first card's."""
+    real = find_engine([]).with_name(TOOL)
+    (tool := directory / TOOL).write_text(
+        f'#!/bin/bash\n{real} "${{@/CUDA0*/none}}" | sed s/^Host/CUDA0/\necho Host 0 0 0\n'
+    )
+    tool.chmod(0o755)

@@ -31,19 +31,32 @@ def model(kind="hybrid", **options):
     return path
 
 
-def write(path, kind, *, width=128, layers=4, seed=0, context=262144, temperature=None, template=TEMPLATE, scale=0.1):
-    """`kind` is one of ARCHITECTURES. A headless model is the hybrid without its MTP head."""
+def like_27b(**options):
+    """Narrow weights, with the cache and state of a 27B Qwen3.5: 64 KiB for each token, and 150 MiB for each slot."""
+    return model(**{"width": 64} | options, layers=64, attention=(4, 4, 256), recurrent=(48, 16, 128))
+
+
+def write(
+    path, kind, *, width=128, layers=4, seed=0, context=262144, temperature=None, template=TEMPLATE, scale=0.1,
+    attention=None, recurrent=None,
+):  # fmt: skip
+    """`kind` is one of ARCHITECTURES. A headless model is the hybrid without its MTP head.
+
+    `attention` and `recurrent` are each a number of heads, of those with keys of their own, and a head's size.
+    """
     hybrid, mtp = kind in ("hybrid", "headless"), kind == "hybrid"
-    heads, random = width // HEAD, np.random.default_rng(seed)
-    kv_heads, writer = max(1, heads // 4), gguf.GGUFWriter(None, ARCHITECTURES[kind])
+    heads, kv_heads, head = attention or (width // HEAD, max(1, width // HEAD // 4), HEAD)
+    state_heads, groups, state = recurrent or (heads, heads, HEAD)
+    inner, mixed = state * state_heads, state * (state_heads + 2 * groups)
+    random, writer = np.random.default_rng(seed), gguf.GGUFWriter(None, ARCHITECTURES[kind])
     writer.add_block_count(layers + mtp)
     writer.add_context_length(context)
     writer.add_embedding_length(width)
     writer.add_feed_forward_length(3 * width)
     writer.add_head_count(heads)
     writer.add_head_count_kv(kv_heads)
-    writer.add_key_length(HEAD)
-    writer.add_value_length(HEAD)
+    writer.add_key_length(head)
+    writer.add_value_length(head)
     writer.add_rope_freq_base(1e7)
     writer.add_layer_norm_rms_eps(1e-6)
     if temperature is not None:
@@ -59,10 +72,10 @@ def write(path, kind, *, width=128, layers=4, seed=0, context=262144, temperatur
         writer.add_rope_dimension_count(16)
         writer.add_rope_dimension_sections([3, 3, 2, 0])
         writer.add_ssm_conv_kernel(4)
-        writer.add_ssm_inner_size(width)
-        writer.add_ssm_state_size(HEAD)
-        writer.add_ssm_time_step_rank(heads)
-        writer.add_ssm_group_count(heads)
+        writer.add_ssm_inner_size(inner)
+        writer.add_ssm_state_size(state)
+        writer.add_ssm_time_step_rank(state_heads)
+        writer.add_ssm_group_count(groups)
     vocabulary = starter.add_vocabulary(writer, template)
 
     def dense(rows, columns=width, gain=1.0):
@@ -76,16 +89,16 @@ def write(path, kind, *, width=128, layers=4, seed=0, context=262144, temperatur
             "ffn_down": dense(width, 3 * width, scale),
         }
         if hybrid and number % 4 != 3 and number != layers:
-            tensors |= {"attn_qkv": dense(3 * width), "attn_gate": dense(width), "ssm_conv1d": dense(3 * width, 4)}
-            tensors |= {"ssm_alpha": dense(heads), "ssm_beta": dense(heads), "ssm_norm": np.ones(HEAD)}
-            tensors["ssm_out"] = dense(width, gain=scale)
-            starter.add_tensor(writer, f"blk.{number}.ssm_dt.bias", np.zeros(heads))
-            starter.add_tensor(writer, f"blk.{number}.ssm_a", np.full(heads, -0.05))
+            tensors |= {"attn_qkv": dense(mixed), "attn_gate": dense(inner), "ssm_conv1d": dense(mixed, 4)}
+            tensors |= {"ssm_alpha": dense(state_heads), "ssm_beta": dense(state_heads), "ssm_norm": np.ones(state)}
+            tensors["ssm_out"] = dense(width, inner, scale)
+            starter.add_tensor(writer, f"blk.{number}.ssm_dt.bias", np.zeros(state_heads))
+            starter.add_tensor(writer, f"blk.{number}.ssm_a", np.full(state_heads, -0.05))
         else:
-            tensors |= {"attn_q": dense(width * (1 + hybrid)), "attn_output": dense(width, gain=scale)}
-            tensors |= {"attn_k": dense(kv_heads * HEAD), "attn_v": dense(kv_heads * HEAD)}
+            tensors |= {"attn_q": dense(heads * head * (1 + hybrid)), "attn_output": dense(width, heads * head, scale)}
+            tensors |= {"attn_k": dense(kv_heads * head), "attn_v": dense(kv_heads * head)}
             tensors |= (
-                {"attn_q_norm": np.ones(HEAD), "attn_k_norm": np.ones(HEAD)} if hybrid or kind == "window" else {}
+                {"attn_q_norm": np.ones(head), "attn_k_norm": np.ones(head)} if hybrid or kind == "window" else {}
             )
         if kind == "window":
             tensors |= dict.fromkeys(("post_attention_norm", "post_ffw_norm"), np.full(width, scale * width**0.5))
