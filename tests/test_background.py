@@ -21,6 +21,7 @@ from served.ledger.prune import prune
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.ledger.verify import first_problem
+from served.pool.loaded_model import Claim
 from served.pool.pool import Pool
 from served.reports.runs import selected_runs
 from served.verdicts import requests
@@ -162,7 +163,7 @@ def test_a_hung_engine_is_killed_its_request_fails_and_the_next_gets_a_new_one(t
         config = Config(models={"m": ModelConfig("m", path=str(models.model()), context=512, device="cpu")})
         pool = Pool(config, Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path / "slots"), nothing, nothing)
         try:
-            async with pool.lease("m", None) as hung:
+            async with pool.lease("m", None, Claim()) as hung:
                 await pool.kill_hung(60)
                 assert hung.engine.process.alive
                 hung.engine.process.send_signal(signal.SIGSTOP)
@@ -171,7 +172,7 @@ def test_a_hung_engine_is_killed_its_request_fails_and_the_next_gets_a_new_one(t
                 with pytest.raises(EngineCallError):
                     await waiting
                 assert await hung.engine.process.how_it_ended() == "the engine was killed by SIGKILL."
-            async with pool.lease("m", None) as fresh:
+            async with pool.lease("m", None, Claim()) as fresh:
                 assert (await fresh.engine.process.call("/completion", {"prompt": "x", "n_predict": 1}))["stop"]
         finally:
             await pool.close()

@@ -50,7 +50,7 @@ def test_a_request_for_another_model_during_a_stream_lets_both_finish(serve):
 
 
 def test_three_models_and_room_for_one_all_answer_with_one_load_each(serve):
-    daemon = serve({name: hosted() for name in "abc"})
+    daemon = serve({name: hosted(context=1024 * number) for number, name in enumerate("abc", 1)})
     with ThreadPoolExecutor(6) as pool:
         answers = list(pool.map(lambda name: daemon.chat(model=name), "abcabc"))
     assert [answer.json["model"] for answer in answers] == list("abcabc")
@@ -321,11 +321,11 @@ def test_callers_that_leave_cause_no_swap_and_a_cut_upload_is_cancelled(scripted
     daemon = scripted({"steps": [{"pause": 600}]}, {"m": hosted(), "b": hosted()})
     with closing(daemon.send(CHAT, streamed())) as busy:
         busy.getresponse()
-        with closing(daemon.send("/tokenize", {"model": "b", "content": "x"})):
+        with closing(daemon.send(CHAT, streamed() | {"model": "b"})):
             until(lambda: daemon.model("b")["queued"])
         until(lambda: not daemon.model("b")["queued"])
     daemon.send(CHAT, b"{", {"content-length": "100"}).close()
-    until(lambda: outcomes(daemon) == ["cancelled", "cancelled"])
+    until(lambda: outcomes(daemon) == ["cancelled"] * 3)
     assert [entry["model"] for entry in journal(daemon, "start")] == ["m"]
 
 

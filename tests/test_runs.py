@@ -101,7 +101,7 @@ def test_a_runs_summary(traffic):
 
 def test_each_cause_of_a_cache_miss_on_the_real_engine(serve):
     cold = {"warm_start": False, "engine_args": ["--cache-ram", "0"]}
-    daemon, run = serve({"m": hosted(**cold), "b": hosted(**cold)}), Run(files={"./AGENTS.md": prose(100)})
+    daemon, run = serve({"m": hosted(**cold), "b": hosted(**cold, context=512)}), Run(files={"./AGENTS.md": prose(100)})
     before = daemon.record(daemon.call(*run.request()))
 
     def miss():

@@ -3,9 +3,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import against_peers, of_served, parallel
+from scripts.benchmarks import against_peers, agents, of_served, parallel
 
-CASES = {case.__name__.replace("_", "-"): case for case in (*against_peers.CASES, *parallel.CASES, *of_served.CASES)}
+CASES = {
+    case.__name__.replace("_", "-"): case
+    for case in (*agents.CASES, *against_peers.CASES, *parallel.CASES, *of_served.CASES)
+}
 
 parser = argparse.ArgumentParser(
     prog="scripts/bench",
@@ -15,6 +18,9 @@ parser = argparse.ArgumentParser(
 parser.add_argument("cases", nargs="+", choices=[*CASES, "all"], metavar="CASE", help="those below, or all")
 parser.add_argument("--ollama", default=shutil.which("ollama"), help="the ollama program (default: the one on PATH)")
 parser.add_argument("--size", metavar="WIDTHxLAYERS", help="of the models, in place of each case's; 3072x32 for a GPU")
+parser.add_argument("--model", type=Path, help="for `agents`: a GGUF of your own, with MTP heads if there is a GPU")
+parser.add_argument("--scale", type=int, help="for `agents`: what lengths are divided by (default: 16, or 1 on a GPU)")
+parser.add_argument("--slots", type=int, action="append", help="for `agents` (default: 1, then 2)")
 parser.add_argument("--rounds", type=int, help="in place of each case's")
 parser.add_argument("--without", action="append", default=[], metavar="PEER", help="leave out this peer")
 options = parser.parse_args()

@@ -82,6 +82,7 @@ def environment(gpus: Sequence[Gpu], home: str, configured: Mapping[str, str] | 
     # With the second, /slots has the text of a reply so far, which is the only way to it for one that is not streamed.
     return (
         inherited
+        | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # huge pages make a checkpoint three times as quick to copy
         | dict(configured or {})
         | {
             "HOME": home,

@@ -53,23 +53,23 @@ class Keeper:
 
     def best(self, engine: Engine, matches: list[Match], covered: int) -> Match | None:
         """The one that gains most over starting from `covered`."""
-        bytes_per_second = BYTES_PER_TOKEN * self._prefill_rate(engine)
+        gains = {self._gain(engine, match, covered): match for match in matches}
+        return gains[most] if (most := max(gains, default=0)) > 0 else None
 
-        def gain(match: Match) -> float:
-            store = self.ram if match.file else self.disk
-            return store.transfers.restore_gain(match.snapshot.size_bytes, (match.usable - covered) / bytes_per_second)
+    def seconds_to_reach(self, engine: Engine, length: int, matches: list[Match], covered: int) -> float:
+        """How long a prompt would take without a new snapshot, by the best of those that there are."""
+        gain = max(0, *(self._gain(engine, match, covered) for match in matches), 0)
+        return (length - covered) / BYTES_PER_TOKEN / self._prefill_rate(engine) - gain
 
-        return max((match for match in matches if gain(match) > 0), key=gain, default=None)
+    def _gain(self, engine: Engine, match: Match, covered: int) -> float:
+        seconds = (match.usable - covered) / BYTES_PER_TOKEN / self._prefill_rate(engine)
+        return (self.ram if match.file else self.disk).transfers.restore_gain(match.snapshot.size_bytes, seconds)
 
     def draft(self, engine: Engine, prefix: CachedPrefix, tokens: int, *, is_fork: bool, used: float) -> Snapshot:
         """A snapshot that is yet to be saved, with the size that is expected."""
         size = tokens * engine.process.log.bytes_per_token + self._fixed_bytes.get(engine.snapshot_key, 0)
         rate = self._prefill_rate(engine)
         return Snapshot(new_name(), engine.snapshot_key, prefix, is_fork, tokens, max(1, int(size)), used, rate)
-
-    def save_pays(self, draft: Snapshot, transfers: Transfers, bytes_spared: int, expected_uses: float) -> bool:
-        seconds = bytes_spared / BYTES_PER_TOKEN / draft.prefill_rate
-        return transfers.save_gain(draft.size_bytes, seconds, expected_uses) > 0
 
     def remove(self, snapshot: Snapshot) -> None:
         self.ram.remove(snapshot.name)

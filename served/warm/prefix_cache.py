@@ -144,7 +144,8 @@ class PrefixCache:
             prefix = CachedPrefix.of(key, place, () if engine.checkpointed else None)
             draft = keeper.draft(engine, prefix, place // BYTES_PER_TOKEN, is_fork=True, used=time.time())
             store, uses = (keeper.disk, _USES_OF_A_FORK) if is_lasting else (keeper.ram, 1)
-            pays = spared > WORTHWHILE_BYTES and keeper.save_pays(draft, store.transfers, spared, uses)
+            seconds = keeper.seconds_to_reach(engine, spared, [], 0)
+            pays = spared > WORTHWHILE_BYTES and store.transfers.save_gain(draft.size_bytes, seconds, uses) > 0
             if pays and (step := await primer.advance(place)):
                 before = start.primed or Primed(0, 0)
                 start.primed = Primed(before.tokens + step.tokens, before.milliseconds + step.milliseconds)
@@ -161,10 +162,10 @@ class PrefixCache:
         keeper.ram.note_departure(engine.snapshot_key, slot.key, slot.started)
         prefix = CachedPrefix.of(slot.key, len(slot.key.data), slot.checkpoints)
         draft = keeper.draft(engine, prefix, slot.tokens, is_fork=False, used=slot.ended)
-        spared = prefix.length - max(staying, _most(keeper.matches(engine, slot.key)))
-        if keeper.save_pays(draft, keeper.ram.transfers, spared, 1):
+        seconds = keeper.seconds_to_reach(engine, prefix.length, keeper.matches(engine, slot.key), staying)
+        if keeper.ram.transfers.save_gain(draft.size_bytes, seconds, 1) > 0:
             is_saved = await keeper.save_to_ram(engine, number, draft)
-            if unloading and not is_saved and keeper.save_pays(draft, keeper.disk.transfers, spared, 1):
+            if unloading and not is_saved and keeper.disk.transfers.save_gain(draft.size_bytes, seconds, 1) > 0:
                 await keeper.save_to_disk(engine, number, draft)
 
     def note(

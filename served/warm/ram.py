@@ -10,6 +10,7 @@ import time
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from served.gpu import available_memory_bytes, memory_bytes
@@ -20,6 +21,7 @@ from served.warm.snapshots import Snapshot, new_name
 _DEFAULT_SHARE = 0.4
 _RESERVE_BYTES = 1 << 30
 _PATIENCE_SECONDS, _LIFETIME_SECONDS = 600, 3600
+_closer = ThreadPoolExecutor(1, thread_name_prefix="closer")  # freeing gigabytes takes most of a second
 
 
 def ram_budget_bytes(gigabytes: float | None) -> int:
@@ -32,7 +34,7 @@ class RamFile:
     def __init__(self) -> None:
         descriptor = os.memfd_create("snapshot")
         self.path = f"/proc/{os.getpid()}/fd/{descriptor}"
-        weakref.finalize(self, os.close, descriptor)
+        weakref.finalize(self, _closer.submit, os.close, descriptor).atexit = False
 
     @contextlib.contextmanager
     def linked(self, directory: Path) -> Iterator[str]:
