@@ -1,6 +1,7 @@
 """The decisions about CUDA, on made-up cards. tests/test_gpu.py needs a real one."""
 
 import asyncio
+import itertools
 import re
 import subprocess
 import threading
@@ -15,7 +16,10 @@ from served import gpu, logs
 from served.build import engines, toolkit
 from served.cli import cli
 from served.config.schema import Config, EngineConfig, ModelConfig
+from served.engine.abilities import Abilities
+from served.engine.arguments import model_arguments
 from served.engine.launcher import Launcher
+from served.engine.memory import Sizer, find_tool
 from served.engine.slots import count_slots
 from served.errors import ServedError
 from served.monitor.gpu_metrics import gpu_metrics
@@ -263,3 +267,22 @@ def test_automatic_mtp_gives_way_when_memory_runs_out(two_cards, tmp_path):
 def test_a_card_is_the_same_card_at_each_look(two_cards):
     first, second = gpu.all_gpus()
     assert [first, second] == gpu.all_gpus() != [second, first]
+
+
+@pytest.mark.parametrize(("kind", "mtp"), [("window", "off"), ("hybrid", "off"), ("hybrid", "on")])
+def test_what_a_model_is_said_to_need_is_what_the_engine_then_takes(tmp_path, kind, mtp):
+    path = models.model(kind, width=256, layers=12)
+    model, files = ModelConfig("m", path=str(path), device="cpu", context=32768, mtp=mtp), FileCache(tmp_path)
+    weights = find_weights(model, files, on_gpu=False)
+    command = [
+        engines.find_engine([]),
+        *model_arguments(model, weights, [], Abilities(), 2),
+        "--host",
+        tmp_path / "s.sock",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as engine:
+        said = "".join(itertools.takewhile(lambda line: "listening on" not in line, engine.stdout))
+        engine.kill()
+    taken = sum(map(float, re.findall(r"buffer size = +([\d.]+) MiB", "".join(dict.fromkeys(said.splitlines(True))))))
+    needed = Sizer(find_tool(None, []), model, weights, [], files).needs(2)[None] / 2**20
+    assert taken < needed < taken + 96  # the tool counts a whole batch's logits, which the server does not keep

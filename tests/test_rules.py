@@ -226,3 +226,10 @@ def test_forbidden_text_is_found_in_a_tools_description_though_json_escapes_it(t
     path, body, headers = Run().request()
     body["tools"][0]["function"]["description"] += 'Say the "key"\nis here.'
     assert [alarm["rule"] for alarm in traffic.firing((path, body, headers))] == ["forbidden"]
+
+
+def test_a_long_wait_names_the_run_that_it_was_behind(traffic):
+    holder = traffic.begin(Run(tags="run=stuck").request())
+    traffic.send(Run(task="Another.").request(), queue_seconds=90, duration_seconds=100, waited_for=holder)
+    (alarm,) = traffic.firing()
+    assert f"90 s, was behind run stuck, request {holder}." in alarm["text"]

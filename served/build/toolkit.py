@@ -17,11 +17,11 @@ from served.gpu import OLDEST_CURRENT_CAPABILITY
 
 log = logging.getLogger(__name__)
 
-VERSION = "13.0.3"
+VERSION = "13.0.3-2"
 WHEELS = (
     "nvidia-cublas==13.1.1.3",
     "nvidia-cuda-cccl==13.0.85",
-    "nvidia-cuda-crt==13.0.88",
+    "nvidia-cuda-crt==13.2.86",  # only headers. Earlier ones clash with glibc 2.42, which declares rsqrt too.
     "nvidia-cuda-nvcc==13.0.88",
     "nvidia-cuda-runtime==13.0.96",
     "nvidia-nvml-dev==13.0.87",
@@ -128,6 +128,8 @@ def check(toolkit: Toolkit, architectures: Sequence[str], driver: str | None) ->
     for name, package in _HEADERS.items():
         if f"{name}: No such file" in tried.stdout:
             raise ServedError(f"the toolkit in {toolkit.root} has no {name}. Install the headers of {package}.")
+    if tried.returncode and "rsqrt" in tried.stdout:
+        raise ServedError(f"the headers of {toolkit.nvcc} clash with this glibc. Set CUDACXX to CUDA 13.2 or later.")
     if tried.returncode:
         said = " ".join(tried.stdout.split())[:300]
         raise ServedError(f"{toolkit.nvcc} does not work. CUDAHOSTCXX names another C++ compiler for it. {said}")

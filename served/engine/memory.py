@@ -67,7 +67,7 @@ class Sizer:
                 needs[device] += use.context + use.compute
         elif weights.speculation:  # the tool takes no --spec-type, so a head is reckoned as one more attention layer
             layers = max(1, sum(shard.attention_layers for shard in weights.shards))
-            needs[last] += sum(use.context for use in uses.values()) // layers + uses[last].compute
+            needs[last] += sum(use.context for use in uses.values()) // layers
             needs[last] += max(shard.head_bytes for shard in weights.shards) * (weights.speculation == MTP)
         if weights.speculation and weights.header.is_recurrent:  # it keeps a state for each token that it may take back
             for device, use in self._ask(weights.path, _SHORTEST_CONTEXT, 1).items():

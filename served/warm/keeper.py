@@ -56,13 +56,11 @@ class Keeper:
         gains = {self._gain(engine, match, covered): match for match in matches}
         return gains[most] if (most := max(gains, default=0)) > 0 else None
 
-    def seconds_to_reach(self, engine: Engine, length: int, matches: list[Match], covered: int) -> float:
-        """How long a prompt would take without a new snapshot, by the best of those that there are."""
-        gain = max(0, *(self._gain(engine, match, covered) for match in matches), 0)
-        return (length - covered) / BYTES_PER_TOKEN / self._prefill_rate(engine) - gain
+    def prefill_seconds(self, engine: Engine, key_bytes: int) -> float:
+        return key_bytes / BYTES_PER_TOKEN / self._prefill_rate(engine)
 
     def _gain(self, engine: Engine, match: Match, covered: int) -> float:
-        seconds = (match.usable - covered) / BYTES_PER_TOKEN / self._prefill_rate(engine)
+        seconds = self.prefill_seconds(engine, match.usable - covered)
         return (self.ram if match.file else self.disk).transfers.restore_gain(match.snapshot.size_bytes, seconds)
 
     def draft(self, engine: Engine, prefix: CachedPrefix, tokens: int, *, is_fork: bool, used: float) -> Snapshot:

@@ -144,7 +144,7 @@ class PrefixCache:
             prefix = CachedPrefix.of(key, place, () if engine.checkpointed else None)
             draft = keeper.draft(engine, prefix, place // BYTES_PER_TOKEN, is_fork=True, used=time.time())
             store, uses = (keeper.disk, _USES_OF_A_FORK) if is_lasting else (keeper.ram, 1)
-            seconds = keeper.seconds_to_reach(engine, spared, [], 0)
+            seconds = keeper.prefill_seconds(engine, spared)
             pays = spared > WORTHWHILE_BYTES and store.transfers.save_gain(draft.size_bytes, seconds, uses) > 0
             if pays and (step := await primer.advance(place)):
                 before = start.primed or Primed(0, 0)
@@ -162,11 +162,12 @@ class PrefixCache:
         keeper.ram.note_departure(engine.snapshot_key, slot.key, slot.started)
         prefix = CachedPrefix.of(slot.key, len(slot.key.data), slot.checkpoints)
         draft = keeper.draft(engine, prefix, slot.tokens, is_fork=False, used=slot.ended)
-        seconds = keeper.seconds_to_reach(engine, prefix.length, keeper.matches(engine, slot.key), staying)
-        if keeper.ram.transfers.save_gain(draft.size_bytes, seconds, 1) > 0:
-            is_saved = await keeper.save_to_ram(engine, number, draft)
-            if unloading and not is_saved and keeper.disk.transfers.save_gain(draft.size_bytes, seconds, 1) > 0:
-                await keeper.save_to_disk(engine, number, draft)
+        seconds = keeper.prefill_seconds(engine, prefix.length - staying)
+        if staying and keeper.ram.transfers.save_gain(draft.size_bytes, seconds, 1) <= 0:  # a client that rewinds
+            return
+        is_saved = await keeper.save_to_ram(engine, number, draft)
+        if unloading and not is_saved and keeper.disk.transfers.save_gain(draft.size_bytes, seconds, 1) > 0:
+            await keeper.save_to_disk(engine, number, draft)
 
     def note(
         self, engine: Engine, number: int, key: PromptKey | None, start: Start, tokens: int, *, calls: bool
