@@ -16,7 +16,7 @@ from served.analysis.process import AnalysisProcess
 from served.config.schema import Config
 from served.config.sharing import engine_models
 from served.engine.launcher import Launcher
-from served.errors import LedgerError, RequestError, ServedError
+from served.errors import LedgerError, ServedError
 from served.gateway.capture import Capture
 from served.gateway.discovery import discovery_routes
 from served.gateway.external_launches import ExternalLaunches
@@ -33,7 +33,6 @@ from served.monitor import systemd
 from served.monitor.jobs import Jobs
 from served.monitor.notifier import Notifier
 from served.monitor.status import Status, describe_model, model_statuses
-from served.pool.loaded_model import Claim
 from served.pool.pool import Pool
 from served.records import Source
 from served.reports.models import ModelView, name_runs
@@ -190,9 +189,8 @@ class Daemon:
         for model in hosted.values():
             try:
                 if len(self.config.models) == 1:
-                    with contextlib.suppress(RequestError):  # the pool has logged it
-                        async with self._pool.lease(model.name, None, Claim()):
-                            pass
+                    with contextlib.suppress(ServedError):  # the pool has logged it
+                        await self._pool.load(model.name)
                 else:
                     await asyncio.to_thread(self._launcher.plan, model, self.config)
             except ServedError as error:

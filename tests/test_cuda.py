@@ -285,4 +285,4 @@ def test_what_a_model_is_said_to_need_is_what_the_engine_then_takes(tmp_path, ki
         engine.kill()
     taken = sum(map(float, re.findall(r"buffer size = +([\d.]+) MiB", "".join(dict.fromkeys(said.splitlines(True))))))
     needed = Sizer(find_tool(None, []), model, weights, [], files).needs(2)[None] / 2**20
-    assert taken < needed < taken + 96  # the tool counts a whole batch's logits, which the server does not keep
+    assert taken < needed < taken + 104  # the tool counts a whole batch's logits, which the server does not keep

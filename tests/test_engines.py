@@ -2,17 +2,23 @@
 
 import asyncio
 import contextlib
+import lzma
 import os
+import re
 import socket
 import subprocess
+import sys
 import tarfile
 from ctypes.util import find_library
+from urllib.request import urlopen, urlretrieve
 
 import pytest
 
+from served.build import toolkit
 from served.build.engines import find_engine, pinned_version
 from served.config.schema import Config, EngineConfig, ModelConfig
 from served.engine.launcher import Launcher
+from served.engine.memory import TOOL
 from served.errors import ServedError
 from served.weights.files import FileCache
 from tests.conftest import hosted
@@ -23,6 +29,7 @@ from tests.support.shapes import CLIENTS, Run
 from tests.support.templates import engine_source
 
 pytestmark = pytest.mark.engines
+DEBIAN = "http://deb.debian.org/debian"
 
 
 def compile_rpc():
@@ -60,13 +67,17 @@ def on_second_device(two_cards, tmp_path):
             return True
 
     async def load(kind, behind_its_back="", **keys):
-        (wrapper := tmp_path / "engine").write_text(
-            f'#!/bin/bash\nexec {find_engine([])} --rpc 127.0.0.1:{port} "${{@/CUDA0/RPC0}}" {behind_its_back}\n'
-        )
-        wrapper.chmod(0o755)
+        for name, program in (("engine", find_engine([])), (TOOL, find_engine([]).with_name(TOOL))):
+            line = f'{program} --rpc 127.0.0.1:{port} "${{@/CUDA0/RPC0}}"'
+            (wrapper := tmp_path / name).write_text(
+                f"#!/bin/bash\n{line} | sed s/^RPC0/CUDA0/"
+                if name == TOOL
+                else f"#!/bin/bash\nexec {line} {behind_its_back}"
+            )
+            wrapper.chmod(0o755)
         model = ModelConfig("m", path=str(models.model(kind, width=256)), context=1024, gpus=(0,), env=preload, **keys)
         launcher = Launcher(FileCache(tmp_path), tmp_path / "run", tmp_path / "snapshots")
-        engine = await launcher.launch(model, Config(engine=EngineConfig(str(wrapper))))
+        engine = await launcher.launch(model, Config(engine=EngineConfig(str(tmp_path / "engine"))))
         await engine.process.stop()
         return engine.condition
 
@@ -90,8 +101,36 @@ def test_the_condition_says_where_the_weights_are_and_a_silent_partial_offload_f
 
 
 def test_experts_may_be_kept_on_the_cpu(on_second_device):
-    whole, part = (on_second_device("experts", engine_args=a).buffers for a in ((), ("--n-cpu-moe", "2")))
-    assert part["CPU"] > whole["CPU"]
+    whole, part = (on_second_device("experts", engine_args=a) for a in ((), ("--n-cpu-moe", "2")))
+    assert part.buffers["CPU"] > whole.buffers["CPU"]
+    assert part.slots == 4
+
+
+def test_dense_layers_may_be_kept_on_the_cpu_and_tensors_may_be_split(on_second_device):
+    whole = on_second_device("attention").buffers
+    assert on_second_device("attention", engine_args=("--n-cpu-ffn", "2")).buffers["CPU"] > whole["CPU"]
+    assert any(
+        name.startswith("Meta(") for name in on_second_device("attention", engine_args=("-sm", "tensor")).buffers
+    )
+
+
+def test_cuda_code_compiles_against_the_headers_of_a_glibc_that_declares_rsqrt(tmp_path):
+    def pip_install(root, wheels):
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", root, *wheels], check=True
+        )
+
+    if not (headers := TOOLS / "glibc/usr/include").exists():
+        with urlopen(f"{DEBIAN}/dists/sid/main/binary-amd64/Packages.xz") as listed:
+            package = re.search(rb"Filename: (\S*/libc6-dev_\S+)", lzma.decompress(listed.read()))[1].decode()
+        urlretrieve(f"{DEBIAN}/{package}", tmp_path / "libc6-dev.deb")
+        subprocess.run(["dpkg", "--extract", tmp_path / "libc6-dev.deb", TOOLS / "glibc"], check=True)
+    (source := tmp_path / "kernel.cu").write_text(
+        "#include <cmath>\nstatic_assert(__GLIBC_MINOR__ >= 42);\n__global__ void invert(float *x) { *x = rsqrtf(*x); }"
+    )
+    included = f"-isystem,{headers}/x86_64-linux-gnu,-isystem,{headers}"
+    nvcc = toolkit.wheel_toolkit(pip_install).nvcc
+    subprocess.run([nvcc, "-Xcompiler", included, "-arch=sm_89", "-c", source, "-o", tmp_path / "kernel.o"], check=True)
 
 
 @pytest.mark.parametrize("kind", ["attention", "hybrid"])

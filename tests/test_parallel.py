@@ -49,6 +49,7 @@ def test_unload_lets_a_reply_end_and_then_frees_the_engine(scripted):
         assert (daemon.cli("unload", "b"), daemon.cli("unload", "a")) == ("b was not loaded.\n", "Unloaded a.\n")
         assert (reply.result().status, daemon.model("a")["state"]) == (200, "unloaded")
     daemon.cli("unload", "c", expect=2)
+    assert (daemon.cli("load", "b"), daemon.model("b")["state"]) == ("Loaded b.\n", "loaded")
     assert daemon.chat().status == 200
     until(lambda: daemon.metric("served_model_loads_total", reason="unload") == 1)
 

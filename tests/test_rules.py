@@ -232,4 +232,4 @@ def test_a_long_wait_names_the_run_that_it_was_behind(traffic):
     holder = traffic.begin(Run(tags="run=stuck").request())
     traffic.send(Run(task="Another.").request(), queue_seconds=90, duration_seconds=100, waited_for=holder)
     (alarm,) = traffic.firing()
-    assert f"90 s, was behind run stuck, request {holder}." in alarm["text"]
+    assert f"90 s, was behind run stuck, request {holder}." in alarm["explanation"]

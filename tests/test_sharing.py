@@ -11,7 +11,7 @@ from served.config.schema import Config, ModelConfig
 from served.config.sharing import engine_models
 from tests.conftest import hosted
 from tests.support import models
-from tests.support.daemon import until
+from tests.support.daemon import run_served, until
 from tests.support.shapes import CLIENTS, Run
 
 EVERY_KEY = {key: 2 if spec.whole else max(0.25, spec.low + 0.25) for key, spec in sampler.KEYS.items()}
@@ -93,3 +93,8 @@ def test_the_run_that_holds_the_card_is_named(scripted):
     assert [answer.status for answer in (refused, waiting.result())] == [429, 503]
     for answer in (refused, waiting.result()):
         assert f"behind run stuck, request {number}." in json.dumps(answer.json)
+
+
+def test_load_fails_with_the_engines_reason(scripted):
+    daemon = scripted({"load_error": "error: unknown architecture"})
+    assert b"unknown architecture" in run_served("load", "-c", daemon.config, expect=2).stderr

@@ -17,15 +17,16 @@ from served.gpu import OLDEST_CURRENT_CAPABILITY
 
 log = logging.getLogger(__name__)
 
-VERSION = "13.0.3-2"
+# Before 13.2 the headers clash with those of glibc 2.42, and 13.2 is reported to miscompile some quantisations.
+VERSION = "13.3.1"
 WHEELS = (
-    "nvidia-cublas==13.1.1.3",
-    "nvidia-cuda-cccl==13.0.85",
-    "nvidia-cuda-crt==13.2.86",  # only headers. Earlier ones clash with glibc 2.42, which declares rsqrt too.
-    "nvidia-cuda-nvcc==13.0.88",
-    "nvidia-cuda-runtime==13.0.96",
-    "nvidia-nvml-dev==13.0.87",
-    "nvidia-nvvm==13.0.88",
+    "nvidia-cublas==13.6.0.2",
+    "nvidia-cuda-cccl==13.3.3.4.1",
+    "nvidia-cuda-crt==13.3.73",
+    "nvidia-cuda-nvcc==13.3.73",
+    "nvidia-cuda-runtime==13.3.29",
+    "nvidia-nvml-dev==13.3.29",
+    "nvidia-nvvm==13.3.73",
 )
 OLDEST_DRIVER = 580
 _HEADERS = {"cuda_runtime.h": "the CUDA runtime", "cublas_v2.h": "cuBLAS", "nvml.h": "NVML (cuda-nvml-dev)"}
@@ -129,7 +130,7 @@ def check(toolkit: Toolkit, architectures: Sequence[str], driver: str | None) ->
         if f"{name}: No such file" in tried.stdout:
             raise ServedError(f"the toolkit in {toolkit.root} has no {name}. Install the headers of {package}.")
     if tried.returncode and "rsqrt" in tried.stdout:
-        raise ServedError(f"the headers of {toolkit.nvcc} clash with this glibc. Set CUDACXX to CUDA 13.2 or later.")
+        raise ServedError(f"the headers of {toolkit.nvcc} clash with this glibc. Set CUDACXX to CUDA 13.3 or later.")
     if tried.returncode:
         said = " ".join(tried.stdout.split())[:300]
         raise ServedError(f"{toolkit.nvcc} does not work. CUDAHOSTCXX names another C++ compiler for it. {said}")

@@ -55,12 +55,7 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
     return None
 
 
-@click.command()
-@click.argument("model", required=False)
-@with_place
-@with_daemon
-def unload(model: str | None, place: Place, url: str | None, token: str | None) -> None:
-    """Free the card of MODEL, or of every model."""
+def _order(verb: str, model: str | None, place: Place, url: str | None, token: str | None) -> list[str]:
     from urllib.parse import urlencode
 
     from served import state
@@ -70,7 +65,26 @@ def unload(model: str | None, place: Place, url: str | None, token: str | None) 
         if not (url := state.daemon_url(state_dir := place.config().state_path)):
             raise ServedError("no daemon is running, so no model is loaded.")
         token = state.kept_token(state_dir)
-    gone = ask(url, token, f"/api/unload?{urlencode({'model': model} if model else {})}", list[str], "POST")
+    return ask(url, token, f"/api/{verb}?{urlencode({'model': model} if model else {})}", list[str], "POST", None)
+
+
+@click.command()
+@click.argument("model", required=False)
+@with_place
+@with_daemon
+def load(model: str | None, place: Place, url: str | None, token: str | None) -> None:
+    """Load MODEL, or the first model, and wait until it is ready."""
+    ready = _order("load", model, place, url, token)
+    say(f"Loaded {ready[0]}." if ready else "There is nothing to load: served does not run an upstream itself.")
+
+
+@click.command()
+@click.argument("model", required=False)
+@with_place
+@with_daemon
+def unload(model: str | None, place: Place, url: str | None, token: str | None) -> None:
+    """Free the card of MODEL, or of every model."""
+    gone = _order("unload", model, place, url, token)
     say(f"Unloaded {', '.join(gone)}." if gone else f"{model or 'No model'} was {'not ' * bool(model)}loaded.")
 
 
@@ -187,4 +201,4 @@ def files(directory: Path) -> None:
         say(str(shutil.copyfile(source, target)))
 
 
-COMMANDS = (models, unload, doctor, engine, tune, files)
+COMMANDS = (models, load, unload, doctor, engine, tune, files)

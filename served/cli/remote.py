@@ -13,7 +13,7 @@ from served.errors import NotFoundError, ServedError
 T = TypeVar("T")
 
 
-def ask(url: str, token: str | None, path: str, kind: type[T], method: str = "GET") -> T:
+def ask(url: str, token: str | None, path: str, kind: type[T], method: str = "GET", seconds: float | None = 600) -> T:
     if not token:
         raise ServedError(
             "--url needs the admin token. Set SERVED_ADMIN_TOKEN to the daemon's admin-token file's text."
@@ -23,7 +23,7 @@ def ask(url: str, token: str | None, path: str, kind: type[T], method: str = "GE
     request = urllib.request.Request(url.rstrip("/").removesuffix("/v1") + path, method=method)
     request.add_unredirected_header("authorization", f"Bearer {token.strip()}")
     try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=600) as response:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=seconds) as response:
             return msgspec.json.decode(response.read(), type=kind)
     except urllib.error.HTTPError as error:
         try:

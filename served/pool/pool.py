@@ -122,12 +122,24 @@ class Pool:
         self.backoffs.clear()
         self._dispatch()
 
+    def _named(self, name: str) -> str:
+        if not (model := self._config.model_named(name)):
+            raise NotFoundError(f"there is no model {name!r}. The config has {', '.join(self._config.models)}.")
+        return model.name
+
+    async def load(self, name: str | None) -> list[str]:
+        """That model, or the first that served hosts. Returns its name once it is ready."""
+        if (name := self._named(name) if name else next(iter(self._launched_as), "")) not in self._launched_as:
+            return []
+        try:
+            async with self.lease(name, None, Claim()):
+                return [name]
+        except RequestError as error:
+            raise ServedError(error.message) from None
+
     async def unload(self, name: str | None) -> list[str]:
         """That model, or all. Returns their names once the engines are gone, which waits for the running requests."""
-        model = self._config.model_named(name) if name else None
-        if name and not model:
-            raise NotFoundError(f"there is no model {name!r}. The config has {', '.join(self._config.models)}.")
-        key = model and self.key_of(model.name)
+        key = self.key_of(self._named(name)) if name else None
         leaving = {task: each for task, each in self._owners.items() if key in (None, each.model.name)}
         for resident in leaving.values():
             resident.outdated = "unload"

@@ -92,7 +92,7 @@ def _queue(records: list[Record], launch_of: LaunchOf, run_of: RunOf, *, is_cut:
     launch = launch_of(longest.launch) if longest.launch else None
     what, advice = "a slot or a swap", "Run fewer trials at once, raise the model's slots, or run one model at a time."
     if launch and launch.reason != "swap" and launch.time > longest.time - (longest.duration_seconds or 0):
-        what, advice = "its model to be made ready", "Send a request before the batch starts."
+        what, advice = "its model to be made ready", "Run `served load` before the batch starts."
         if launch.reason == "crash":
             what, advice = "an engine that had crashed", "The daemon's log says how the engine ended."
     text = f"a run spent {waited:,.0f} of its {wall:,.0f} s waiting for {what}" + ", and was then cut short" * is_cut

@@ -26,6 +26,7 @@ class Admin:
     catch_up: Callable[[], Awaitable[None]]
     check: Callable[[], Awaitable[None]]
     models: Callable[[], Awaitable[list[ModelView]]]
+    load: Callable[[str | None], Awaitable[list[str]]]
     unload: Callable[[str | None], Awaitable[list[str]]]
 
     @property

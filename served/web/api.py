@@ -113,5 +113,6 @@ def api_routes(admin: Admin) -> list[Route]:
         route("/api/alarms", listed_alarms, "limit"),
         route("/api/check", checked, "select", method="POST"),
         route("/api/models", lambda _: admin.models()),
+        route("/api/load", lambda request: admin.load(request.query_params.get("model")), "model", method="POST"),
         route("/api/unload", lambda request: admin.unload(request.query_params.get("model")), "model", method="POST"),
     ]

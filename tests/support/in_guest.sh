@@ -24,7 +24,17 @@ echo "PASSED: another user cannot read or delete the ledger"
 
 as_served check
 as_served doctor
-echo "PASSED: the commands reach the daemon"
+as_served unload
+as_served load
+[ "$(runuser -u served -- /opt/served/current/bin/python -c 'import os, huggingface_hub.constants as hub; print(os.path.realpath(hub.HF_HOME))')" = /var/cache/served/huggingface ]
+echo "PASSED: the commands reach the daemon, and see its weights"
+
+say() { curl -sS --fail 127.0.0.1:8080/v1/completions -d "{\"prompt\": \"$(seq -s ' ' "$1" $(($1 + 230)))\", \"max_tokens\": 1}"; }
+say 1000 >/dev/null
+say 2000 >/dev/null
+say 1000 | grep -q '"cached_tokens":[1-9][0-9][0-9]'
+curl -sS 127.0.0.1:8080/metrics | grep -q '^served_snapshot_ram_bytes [1-9]'
+echo "PASSED: a conversation waited in RAM, inside the sandbox"
 
 pid=$(show MainPID)
 echo 'context = 2048' >>/etc/served/served.toml
