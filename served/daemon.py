@@ -113,7 +113,13 @@ class Daemon:
             lambda: self.config, self._recorder, router, answer, self._upstream.answer, source, self._run_of
         )
         self._admin = Admin(
-            self.state_dir, self.token, self._analysis.catch_up, self.check, self._models, self._pool.unload
+            self.state_dir,
+            self.token,
+            self._analysis.catch_up,
+            self.check,
+            self._models,
+            self._pool.load,
+            self._pool.unload,
         )
         routes = client_routes(self._gateway, Vocabulary(self._pool, file_cache)) + discovery_routes(
             self._gateway, self._pool, self._upstream, file_cache

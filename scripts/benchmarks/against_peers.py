@@ -44,8 +44,8 @@ def report(label, seconds):
 def swap(directory, options):
     """First token after a swap or a restart, for an OpenCode-shaped run in a new directory."""
     files, seconds = pair(options, "512x12"), defaultdict(lambda: defaultdict(list))
-    with started(EVERYONE, directory, files, options) as peers:
-        events = ["first sight", *["swap", "restart"] * (options.rounds or 3)]
+    with started((DefaultServed, *EVERYONE[1:]), directory, files, options) as peers:
+        events = ["", *["swap", "restart"] * (options.rounds or 3)]
         for (number, event), model, peer in itertools.product(enumerate(events), files, peers):
             if event == "restart":
                 peer.stop()
@@ -55,6 +55,23 @@ def swap(directory, options):
                 f"  {event}, {model}, {peer.name}: {result.first_token_seconds:.2f} s, {result.reply.counts}",
                 flush=True,
             )
+    for label, by_peer in seconds.items():
+        if not label.startswith(","):  # the first run of each is what `first-sight` measures
+            report(label, by_peer)
+
+
+def first_sight(directory, options):
+    """First token of an OpenCode-shaped run after a load, with a preamble that has never been seen."""
+    files, seconds = pair(options, "512x12"), defaultdict(lambda: defaultdict(list))
+    for number in range(options.rounds or 5):
+        (scratch := directory / str(number)).mkdir()
+        with started((DefaultServed, DefaultBare), scratch, files, options) as peers:
+            time.sleep(2)  # served hashes the weights when it starts
+            for model, peer in itertools.product(files, peers[:: 1 if number % 2 else -1]):
+                seconds[model][peer.name].append(
+                    peer.ask(asking(a_run("opencode", model, number), 4)).first_token_seconds
+                )
+                time.sleep(1)  # its analysis must not run in the other's turn
     for label, by_peer in seconds.items():
         report(label, by_peer)
 
@@ -192,4 +209,4 @@ def overhead(directory, options):
         )
 
 
-CASES = (swap, new_directory, replay, cache, decode, overhead)
+CASES = (swap, first_sight, new_directory, replay, cache, decode, overhead)
