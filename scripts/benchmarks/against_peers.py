@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from scripts.benchmarks.peers import EVERYONE, Bare, DefaultServed, Served, started
+from scripts.benchmarks.peers import EVERYONE, Bare, DefaultBare, DefaultServed, Served, started
 from tests.support import models
 from tests.support.shapes import CLIENTS, FULL_SIZE, Run, prose
 
