@@ -74,7 +74,7 @@ class Launch(Struct, kw_only=True, frozen=True, omit_defaults=True):
     time: float
     model: str
     condition: Condition
-    reason: str = "start"  # why it was not loaded: start, swap, idle, crash, reload or unload; or shared
+    reason: str = "start"  # why it was not loaded: start, swap, idle, crash, reload or unload
     replaced: str | None = None
     load_seconds: float | None = None
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from served.config.schema import ModelConfig
 from served.engine.launcher import Engine
+from served.records import Launch
 
 ChooseSlot = Callable[[Engine, list[int]], int]
 
@@ -36,6 +37,7 @@ class LoadedModel:
     free_slots: list[int] = field(default_factory=list)  # least recently used first
     state: Literal["loading", "ready", "stopping"] = "loading"
     engine: Engine | None = None
+    launch: Launch | None = None
     leases: list["Lease"] = field(default_factory=list)  # the oldest first
     outdated: str | None = None  # why it is to go once its requests have ended
     ready_at: float = 0

@@ -84,8 +84,8 @@ class Pool:
         try:
             self._dispatch()
             lease = await asyncio.shield(waiter.granted)
-            if lease.engine.launch is None:
-                launch = Launch(time=time.time(), model=name, condition=lease.engine.condition, reason="shared")
+            if lease.engine.launch is None and (launch := lease.resident.launch):  # another name had it loaded
+                launch = replace(launch, model=name, condition=lease.engine.condition, load_seconds=None)
                 lease.engine.launch = await self._record_launch(launch)
             yield lease
         finally:
@@ -256,16 +256,15 @@ class Pool:
             engine = await self._launcher.launch(resident.model, self._config)
             named = resident.engine_for(asked, engine)
             seconds, reason = round(time.monotonic() - started, 3), self._left_for.get(name, "start")
-            named.launch = await self._record_launch(
-                Launch(
-                    time=time.time(),
-                    model=asked.name,
-                    condition=named.condition,
-                    reason=reason,
-                    replaced=replaced,
-                    load_seconds=seconds,
-                )
+            resident.launch = Launch(
+                time=time.time(),
+                model=asked.name,
+                condition=named.condition,
+                reason=reason,
+                replaced=replaced,
+                load_seconds=seconds,
             )
+            named.launch = await self._record_launch(resident.launch)
             log.info("%s: %s", asked.name, _summary(engine, seconds))
             self.backoffs[name].load_error = None
             resident.engine, resident.state, resident.ready_at = engine, "ready", time.monotonic()

@@ -131,9 +131,9 @@ class PrefixCache:
         start: Start,
         done: asyncio.Event,
     ) -> None:
-        """To the disk up to the fork. A hybrid's is also kept in RAM up to the task's message, for a next run
+        """To the disk up to the fork. A hybrid's is also kept in RAM up to the first user message, for a next run
         in the same directory."""
-        keeper, primer, own_end = self.keeper, Primer(engine, number, key), key.text_start(key.last_user)
+        keeper, primer, own_end = self.keeper, Primer(engine, number, key), key.text_start(key.first_user)
         # What is in RAM or in a slot does not last, so it does not stand in for a snapshot on the disk.
         on_disk = _most([match for match in matches if not match.file])
         is_reachable = fork + (0 if engine.checkpointed else WORTHWHILE_BYTES) >= start.covered

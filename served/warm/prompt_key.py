@@ -24,7 +24,8 @@ _TEXT_STARTS = (b'"content":"', b'"text":"')
 @dataclass(frozen=True)
 class PromptKey:
     data: bytes
-    last_user: int = 0  # where the last user message starts
+    first_user: int = 0  # where the first user message starts
+    last_user: int = 0
     last_message: int = 0  # 0 unless there is a history
     is_first_request: bool = False  # it has only text, and no history
     _checksums: list[tuple[int, int]] = field(default_factory=lambda: [(0, 0)], compare=False)
@@ -77,8 +78,9 @@ def prompt_key_of(conversation: Conversation, options: Json) -> PromptKey:
         pieces.append(msgspec.json.encode({"role": message.role, "content": _content(message)}) + b",")
         size += len(pieces[-1])
     plain = not conversation.has_history and all(b.kind == "text" for m in conversation.messages for b in m.blocks)
+    first_user, last_user = (users[0], users[-1]) if users else (0, 0)
     last_message = size - len(pieces[-1]) if conversation.has_history else 0
-    return PromptKey(b"".join(pieces), users[-1] if users else 0, last_message, plain and bool(users))
+    return PromptKey(b"".join(pieces), first_user, last_user, last_message, plain and bool(users))
 
 
 def prompt_key_of_text(prompt: object) -> PromptKey:
