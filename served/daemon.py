@@ -117,6 +117,7 @@ class Daemon:
             self.token,
             self._analysis.catch_up,
             self.check,
+            self._problems,
             self._models,
             self._pool.load,
             self._pool.unload,
@@ -128,7 +129,8 @@ class Daemon:
         self._jobs = Jobs()
         self._stop, self._tasks = asyncio.Event(), set[asyncio.Future[None]]()
         self._reloading = asyncio.Lock()
-        self._checked_at, self._logged_head, self._config_is_good = 0.0, "", True
+        self._checked_at, self._logged_head = 0.0, ""
+        self._config_problem: str | None = None
 
     async def serve(self, companion: Companion) -> None:
         loop = asyncio.get_running_loop()
@@ -252,10 +254,10 @@ class Daemon:
                     if getattr(config, key) != getattr(self.config, key):
                         raise ServedError(f"{key} changes only with a restart.")
             except Exception as error:
-                self._config_is_good = False
+                self._config_problem = str(error)
                 log.error("The config was not reloaded, and the old one still runs: %s", error)
             else:
-                self.config, self._config_is_good = config, True
+                self.config, self._config_problem = config, None
                 self._disk.limit_bytes = int(config.snapshot_gb * 1e9)
                 self._ram.limit_bytes = ram_budget_bytes(config.snapshot_ram_gb)
                 self._recorder.set_rules(config.alarm.rule_settings)
@@ -264,6 +266,15 @@ class Daemon:
                 self._background(self._get_ready())
                 log.info("Reloaded the config.")
             systemd.notify(READY=1)
+
+    def _problems(self) -> list[str]:
+        webhook = self._notifier.undelivered and self._notifier.problem
+        problems = (
+            self._recorder.problem and f"Requests are refused, since they cannot be recorded: {self._recorder.problem}",
+            webhook and f"The webhook is failing ({webhook}). Notifications waiting: {self._notifier.undelivered}.",
+            self._config_problem and f"The last reload was refused, so the old config runs: {self._config_problem}",
+        )
+        return [problem for problem in problems if problem]
 
     async def _models(self) -> list[ModelView]:
         statuses = model_statuses(self.config, self._pool)
@@ -294,7 +305,7 @@ class Daemon:
                 "Notifications that the webhook has not taken.",
                 self._notifier.undelivered,
             ),
-            "served_config_reload_success": ("0 if the last reload was refused.", self._config_is_good),
+            "served_config_reload_success": ("0 if the last reload was refused.", self._config_problem is None),
             "served_snapshot_bytes": ("Disk used by snapshots.", sum(s.size_bytes for s in self._disk.all())),
             "served_snapshot_ram_bytes": ("RAM used by snapshots.", sum(s.size_bytes for s in self._ram.all())),
             "served_snapshot_written_bytes_total": ("Snapshots written to disk.", self._disk.transfers.written_bytes),

@@ -50,7 +50,11 @@ def dashboard_queries():
             metric, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
             expressions.append(f"count by ({label}) ({metric}) unless count by ({label}) (vector(1))")
         for expression in expressions:
-            yield re.sub(r"\$(instance|model|client)", ".*", expression).replace("$__rate_interval", "5m")
+            yield (
+                re.sub(r"\$(instance|model|client)", ".*", expression)
+                .replace("$__rate_interval", "5m")
+                .replace("$__interval", "5m")
+            )
 
 
 def test_the_shipped_rules_pass_their_unit_tests():

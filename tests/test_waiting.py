@@ -49,7 +49,7 @@ def test_turns_write_nothing_to_the_disk_and_a_snapshot_does_not_grow_with_them(
     assert daemon.metric("served_snapshot_written_bytes_total") == written > 0
     assert daemon.metric("served_snapshot_ram_bytes") < 1.2 * early
     assert daemon.metric("served_snapshot_ram_written_bytes_total") > 12 * early
-    until(lambda: sum(files_in_ram(daemon)) == daemon.metric("served_snapshot_ram_bytes"))
+    until(lambda: len(files_in_ram(daemon)) == 2)  # the one that waits, and one to write the next into
     daemon.restart()
     assert all(trial.turn() for trial in trials)
 

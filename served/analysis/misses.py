@@ -1,6 +1,6 @@
 """Why a turn reused less of the cache than it could have."""
 
-from served.ledger import facts, parts
+from served.ledger import facts, parts, requests
 from served.ledger.store import Ledger
 from served.records import Condition, Ending, Launch, Miss, Part
 
@@ -11,6 +11,8 @@ _BY_LAUNCH_REASON = {"swap": "swap", "idle": "eviction"}
 
 def find_miss(ledger: Ledger, request: int, parent: int, ending: Ending) -> Miss | None:
     before = facts.find(ledger, Ending, parent)
+    while before and before.outcome != "ok" and (earlier := requests.get(ledger, parent).parent):  # this is its retry
+        parent, before = earlier, facts.find(ledger, Ending, earlier)
     prompt, cached = ending.counts.prompt_tokens, ending.counts.cached_tokens
     if not before or before.outcome != "ok" or ending.outcome != "ok" or not (before.launch and ending.launch):
         return None

@@ -11,7 +11,7 @@ from served.ledger.store import Ledger
 
 # Raise this with any change to what is derived. The ledger is then rebuilt, references included, so that a better
 # splitter never looks like drift.
-VERSION = 3
+VERSION = 4
 
 
 def is_current(ledger: Ledger) -> bool:

@@ -16,7 +16,6 @@ from served.records import (
     Condition,
     Ending,
     Launch,
-    Mark,
     Miss,
     Part,
     Request,
@@ -126,10 +125,10 @@ def count_request(ledger: Ledger, row: Request, arrival: Arrival, ending: Ending
     totals.add("served_cached_tokens_total", counts.cached_tokens)
     totals.add("served_output_tokens_total", counts.output_tokens)
     totals.add("served_reasoning_tokens_total", counts.reasoning_tokens)
-    for reason in CUT_OFF if ending.stop_reason else ():
-        totals.add("served_replies_cut_off_total", int(ending.stop_reason == reason), reason=reason)
-    for mark in get_args(Mark) if ending.outcome == "ok" else ():
-        totals.add("served_reply_marks_total", int(mark in row.marks), mark=mark)
+    if ending.stop_reason in CUT_OFF:
+        totals.add("served_replies_cut_off_total", 1, reason=str(ending.stop_reason))
+    for mark in row.marks:
+        totals.add("served_reply_marks_total", 1, mark=mark)
     totals.add("served_draft_tokens_total", counts.draft_tokens)
     totals.add("served_draft_accepted_tokens_total", counts.draft_accepted)
     totals.add("served_snapshot_restores_total", int(ending.cache_source == "snapshot"))

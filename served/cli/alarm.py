@@ -9,7 +9,8 @@ from urllib.parse import quote
 import click
 
 from served.cli.options import Place, selection, with_daemon, with_json, with_limit, with_place, with_selection
-from served.cli.output import local_time, print_json, say
+from served.cli.output import print_json, say, say_lines
+from served.formats import local_time
 
 if TYPE_CHECKING:
     from served.reports.alarms import AlarmView
@@ -22,7 +23,7 @@ def _print(found: Sequence["AlarmView"]) -> None:
             bold=True,
             fg=("red" if alarm.taints else "yellow") if alarm.state == "firing" else None,
         )
-        say(f"{alarm.explanation}\n")
+        say_lines(f"{alarm.explanation}\n")
 
 
 @click.command()
@@ -43,7 +44,7 @@ def alarms(changes: bool, place: Place, limit: int, as_json: bool) -> None:
         return print_json(steps)
     for step in steps:
         say(f"{local_time(step.time)}  {step.client} on {step.model}, run {step.run}", bold=True)
-        say("  " + step.summary.replace("\n", "\n  "))
+        say_lines(step.summary, "  ")
     return None if steps else say("No preamble has changed.")
 
 

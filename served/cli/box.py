@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from served.cli.options import FILE, Place, ignoring_config, with_daemon, with_json, with_place
-from served.cli.output import number, print_json, say, table
+from served.cli.output import print_json, print_table, say
 from served.errors import ServedError
 
 
@@ -21,6 +21,7 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
     """List the models, with state, hash, context, MTP and memory."""
     from served import state
     from served.cli.remote import ask
+    from served.reports.columns import MODELS
     from served.reports.models import ModelView
 
     if url:
@@ -36,16 +37,7 @@ def models(place: Place, url: str | None, token: str | None, as_json: bool) -> N
         found = [describe_model(status, FileCache(config.state_path)) for status in model_statuses(config, None)]
     if as_json:
         return print_json(found)
-    rows = (
-        (
-            *(m.name, m.state, (m.weights_sha256 or "-")[:12], number(m.context)),
-            *({True: "on", False: "off", None: "-"}[m.mtp], m.device),
-            *(size and f"{size / 1e9:.2f} GB" for size in (m.memory_bytes, m.gpu_memory_bytes)),
-            m.error or (f"its template cannot show {', '.join(m.template_cannot)}" if m.template_cannot else ""),
-        )
-        for m in found
-    )
-    table(("model", "state", "weights", ">context", "MTP", "device", ">memory", ">GPU memory", ""), rows)
+    print_table(MODELS, found)
     for model in found:
         for each in filter(lambda each: each.request, model.requests):
             who = f"run {each.run}" if each.run else "a new run"

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 import click
 
 from served.cli.options import Place, selection, with_daemon, with_json, with_limit, with_place, with_selection
-from served.cli.output import print_exactly, print_json
+from served.cli.output import print_exactly, print_json, print_table
 from served.errors import ServedError
 
 
@@ -22,14 +22,14 @@ def _nothing(select: str) -> ServedError:
 @with_json
 def requests(place: Place, select: str, limit: int, as_json: bool) -> None:
     """List requests."""
-    from served.cli import render
+    from served.reports.columns import REQUESTS
     from served.reports.requests import selected_requests
 
     with place.read() as ledger:
         found = selected_requests(ledger, selection(select), limit or None)
     if not found:
         raise _nothing(select)
-    (print_json if as_json else render.requests)(found)
+    print_json(found) if as_json else print_table(REQUESTS, found)
 
 
 @click.command()
@@ -39,14 +39,14 @@ def requests(place: Place, select: str, limit: int, as_json: bool) -> None:
 @with_json
 def runs(place: Place, select: str, limit: int, as_json: bool) -> None:
     """List runs, each with its totals."""
-    from served.cli import render
+    from served.reports.columns import RUNS
     from served.reports.runs import selected_runs
 
     with place.read(with_alarms=True) as ledger:
         found = selected_runs(ledger, selection(select), limit or None)
     if not found:
         raise _nothing(select)
-    (print_json if as_json else render.runs)(found)
+    print_json(found) if as_json else print_table(RUNS, found)
 
 
 @click.command()

@@ -4,16 +4,26 @@ import csv
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from served.logs import printable
 
+if TYPE_CHECKING:
+    from served.reports.columns import Column
 
-def say(text: str = "", **style: Any) -> None:
-    click.echo(click.style(printable(text), **style) if any(style.values()) else printable(text))
+
+def say(text: str = "", *, gap: bool = False, **style: Any) -> None:
+    """One line, after an empty one if `gap`. A newline in it is spelled out, or a tag could forge a line."""
+    line = printable(text).replace("\n", "\\n")
+    click.echo("\n" * gap + (click.style(line, **style) if any(style.values()) else line))
+
+
+def say_lines(text: str, indent: str = "", **style: Any) -> None:
+    """For served's own words, and for a client's under an indent that none of served's lines has."""
+    lines = printable(indent + text.replace("\n", f"\n{indent}"))
+    click.echo(click.style(lines, **style) if any(style.values()) else lines)
 
 
 def print_json(value: Any) -> None:
@@ -40,32 +50,6 @@ def print_exactly(data: bytes) -> None:
     click.echo(printable(data.decode(errors="replace")) if sys.stdout.isatty() else data, nl=sys.stdout.isatty())
 
 
-def duration(value: float | None) -> str:
-    if value is None or value < 100:
-        return "-" if value is None else f"{value:.1f} s"
-    return f"{value / 60:.1f} min" if value < 6000 else f"{value / 3600:,.1f} h"
-
-
-def number(value: float | None, estimated: bool = False) -> str:
-    return "-" if value is None else f"{'~' * estimated}{value:,}"
-
-
-def seconds(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f} s"
-
-
-def percent(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"
-
-
-def local_time(iso: str) -> str:
-    return datetime.fromisoformat(iso).astimezone().strftime("%Y-%m-%d %H:%M:%S")
-
-
-def pairs(values: dict[str, Any]) -> str:
-    return ", ".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in values.items())
-
-
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """A heading that starts with > is aligned right. Nothing is cut or wrapped, so the output can be searched."""
     cells = [[heading.lstrip(">") for heading in headings]]
@@ -81,6 +65,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     click.secho(lines[0], bold=True)
     if lines[1:]:
         click.echo("\n".join(lines[1:]))
+
+
+def print_table(columns: Sequence["Column"], rows: Sequence[Any]) -> None:
+    shown = [column for column in columns if column.has_something(rows)]
+    table([">" * c.is_figure + c.heading for c in shown], ([column.text(row) for column in shown] for row in rows))
 
 
 def fields(rows: Iterable[tuple[str, Any]]) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from served.cli.options import FILE, Place, with_json, with_place
-from served.cli.output import number, print_json, say, table
+from served.cli.output import print_json, say, table
+from served.formats import number
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -50,7 +51,7 @@ def probe(
         table(("planted", "verdict", ">tokens"), rows)
         if report["requests"]:
             preamble = number(report["preamble_tokens"], report["estimated"])
-            say(f"\n{report['client']} sent {report['requests']} requests. Its preamble has {preamble} tokens.")
+            say(f"{report['client']} sent {report['requests']} requests. Its preamble has {preamble} tokens.", gap=True)
         for finding in report["findings"]:
             say(finding, fg="red")
         if not report["findings"]:

@@ -1,7 +1,9 @@
 """Requests, runs and their differences, for a terminal."""
 
-from served.cli.output import duration, fields, local_time, number, pairs, percent, say, seconds, table
-from served.records import CUT_OFF, Condition, Miss
+from served.cli.output import fields, say, table
+from served.formats import local_time, number, pairs, percent, seconds
+from served.records import Condition, Miss
+from served.reports import columns
 from served.reports.breakdown import breakdown
 from served.reports.compare import Comparison, Value
 from served.reports.detail import PartView, RequestDetail
@@ -10,86 +12,7 @@ from served.reports.requests import RequestView
 from served.reports.runs import RunView
 
 _BAR_WIDTH = 24
-_PHASES = ("wall", "queue", "load", "prefill", "decode", "unsplit", "agent")
 _MAIN_SAMPLER_KEYS = ("temperature", "top_k", "top_p", "min_p")
-
-
-def _drafts(view: RequestView | RunView) -> str | None:
-    return f"{view.draft_accepted:,}/{view.draft_tokens:,}" if view.draft_tokens else None
-
-
-def requests(found: list[RequestView]) -> None:
-    table(
-        (
-            ">id",
-            "time",
-            "run",
-            "client",
-            "model",
-            "kind",
-            "outcome",
-            ">prompt",
-            ">cached",
-            ">output",
-            ">drafts",
-            ">first token",
-        ),
-        (
-            (
-                *(
-                    r.id,
-                    local_time(r.time),
-                    r.run,
-                    r.client,
-                    r.model,
-                    r.kind,
-                    r.stop_reason if r.stop_reason in CUT_OFF else r.outcome or "in flight",
-                ),
-                *(number(getattr(r, key)) for key in ("prompt_tokens", "cached_tokens", "output_tokens")),
-                *(_drafts(r), seconds(r.first_token_seconds)),
-            )
-            for r in found
-        ),
-    )
-
-
-def runs(found: list[RunView]) -> None:
-    table(
-        (
-            "run",
-            "verdict",
-            "ending",
-            ">reward",
-            "started",
-            "client",
-            "model",
-            ">preamble",
-            ">requests",
-            ">wall",
-            ">cut off",
-            ">prompt",
-            ">cached",
-            ">output",
-            "tags",
-        ),
-        (
-            (
-                *(
-                    r.id,
-                    r.verdict.replace("_", " "),
-                    r.ending,
-                    r.reward if r.reward is None else f"{r.reward:g}",
-                    local_time(r.time),
-                    r.client,
-                    r.model,
-                    number(r.preamble_tokens, r.estimated),
-                ),
-                *(r.requests, duration(r.wall_seconds), r.cut_off, number(r.prompt_tokens), percent(r.cache_hit_rate)),
-                *(number(r.output_tokens), pairs({key: value for key, value in r.tags.items() if key != "run"})),
-            )
-            for r in found
-        ),
-    )
 
 
 def _miss(miss: Miss) -> str:
@@ -100,7 +23,7 @@ def _miss(miss: Miss) -> str:
 def _tokens(view: RequestView | RunView) -> str:
     said = ", ".join(f"{number(getattr(view, f'{kind}_tokens'))} {kind}" for kind in ("prompt", "cached", "output"))
     said += f" ({view.reasoning_tokens:,} reasoning)" if view.reasoning_tokens else ""
-    return said + (f", {_drafts(view)} drafts accepted" if view.draft_tokens else "")
+    return said + (f", {columns.drafts(view)} drafts accepted" if view.draft_tokens else "")
 
 
 def _summary(run: RunView) -> None:
@@ -118,13 +41,7 @@ def _summary(run: RunView) -> None:
             ("not counted", run.uncounted_requests and f"{run.uncounted_requests} requests have no final counts"),
             ("cache hits", run.cache_hit_rate is not None and percent(run.cache_hit_rate)),
             *(("cache miss", f"request {miss.request}, {_miss(miss)}") for miss in run.cache_misses),
-            (
-                "time",
-                run.wall_seconds
-                and ", ".join(
-                    f"{p} {duration(getattr(run, f'{p}_seconds'))}" for p in _PHASES if getattr(run, f"{p}_seconds")
-                ),
-            ),
+            ("time", ", ".join(f"{c.heading} {c.text(run)}" for c in columns.TIMES if c.value(run))),
             ("cut off", run.cut_off),
             ("tool calls", str(run.tool_calls)),
             ("never called", ", ".join(tool.name for tool in unused)),
@@ -223,7 +140,7 @@ def diff(found: Diff) -> None:
         ((c.change, c.kind, c.name, f"{c.tokens:+,}") for c in found.changes),
     )
     for change in found.changes:
-        say(f"\n=== {change.kind} {change.name}", bold=True)
+        say(f"=== {change.kind} {change.name}", gap=True, bold=True)
         for line in ["(the text has been pruned)"] if change.diff is None else change.diff:
             say(line, fg={"+": "green", "-": "red"}.get(line[:1]))
     return None
@@ -232,16 +149,23 @@ def diff(found: Diff) -> None:
 def comparison(found: Comparison, a: str, b: str) -> None:
     def side(values: list[Value]) -> str:
         if len(values) == 1:
-            return values[0].value
-        return " | ".join(f"{value.value} ({len(value.runs)} from {value.runs[0]})" for value in values)
+            return values[0].words
+        return " | ".join(f"{value.words} ({len(value.runs)} from {value.runs[0]})" for value in values)
 
     differences, lines = found.differences, found.result_lines(a, b)
     for index, line in enumerate(lines):
-        say("  " * bool(index) + " ".join(line.split()) + "\n" * (index == len(lines) - 1), bold=not index)
+        say("  " * bool(index) + line, bold=not index)
+    for words, flips in (("Better", found.better), ("Worse", found.worse)):
+        if flips:
+            say(f"  {words} in {b}: {', '.join(flip.task for flip in flips)}.")
+    if lines:
+        say()
     if differences:
         headings = ("variable", f"A (runs: {found.a_runs})", f"B (runs: {found.b_runs})")
         table(headings, ((d.variable, side(d.a), side(d.b)) for d in differences))
     for difference in differences:
+        for line in difference.changes:
+            say(f"  {line}")
         if difference.parts:
             say(f"The model brings its {', '.join(difference.parts)}.")
         if difference.within:
@@ -252,15 +176,4 @@ def comparison(found: Comparison, a: str, b: str) -> None:
         say(f"Tainted, as `served check` explains: {', '.join(found.tainted)}.", fg="red")
     if found.unseen:
         say(f"Behind an upstream, served cannot see: {', '.join(found.unseen)}.")
-    names, visible = (
-        ", ".join(difference.variable for difference in differences),
-        " that served can see" * bool(found.unseen),
-    )
-    if len(differences) > 1:
-        say(f"Not comparable: {len(differences)} variables differ ({names}), so the effect of each is not known.")
-    elif found.is_confounded:
-        say("Not comparable: a set mixes runs that were made under different conditions.")
-    elif not found.comparable:
-        say("Not checked: leave those runs out of the selections.")
-    else:
-        say(f"Comparable: only {names} differs." if differences else f"Comparable: nothing{visible} differs.")
+    say(found.conclusion)

@@ -5,6 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import click
 
@@ -28,7 +29,7 @@ def overridden(config: "Config", listen: str | None, model: "ModelConfig | None"
 def page_link(daemon: "Daemon") -> None:
     """The token goes only to a terminal. Anything else may be a log."""
     if sys.stdout.isatty():
-        say(f"The page: {daemon.url}/?token={daemon.token}")
+        say(f"The page: {daemon.url}/?token={quote(daemon.token, safe='')}")
     else:
         say(f"The page: {daemon.url}/ (its token is in {daemon.state_dir / 'admin-token'})")
 
@@ -84,7 +85,7 @@ def capture(tokenizer: Path | None, place: Place, listen: str | None) -> None:
 @click.option("--exit", "then_exit", is_flag=True, help="Stop at the end, and do not leave the page open.")
 @ignoring_config
 def demo(listen: str, then_exit: bool) -> None:
-    """Play a leak being caught, on the starter model and a scratch ledger."""
+    """Run two batches, compare them and catch a leak, on the starter model and a scratch ledger."""
     from served.cli.demo import play
 
     play(listen, then_exit=then_exit)

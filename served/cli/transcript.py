@@ -6,24 +6,29 @@ from urllib.parse import quote
 import click
 
 from served.cli.options import Place, with_daemon, with_json, with_place
-from served.cli.output import duration, local_time, number, print_json, say, seconds
+from served.cli.output import print_json, say, say_lines
+from served.formats import duration, local_time, number, seconds
 
 if TYPE_CHECKING:
     from served.records import ReplyText
     from served.reports.transcript import Transcript
 
 
-def _block(label: str, text: str, **style: object) -> None:
-    say(f"  {label}:", **style)
-    say("    " + text.strip("\n").replace("\n", "\n    "))
+def _block(label: str, text: str, *, fg: str) -> None:
+    say(f"  {label}:", fg=fg)
+    say_lines(text.strip("\n"), "    ")
 
 
 def print_reply(reply: "ReplyText") -> None:
+    from served.reports.calls import readable
+
     for label, text in (("reasoning", reply.reasoning), ("assistant", reply.text)):
         if text:
             _block(label, text, fg="green")
     for call in reply.tool_calls:
-        _block(f"calls {call.name} ({call.id})", call.arguments, fg="green")
+        _block(
+            f"calls {call.name} ({call.id})", "\n".join(piece.text for piece in readable(call.arguments)), fg="green"
+        )
     if not (reply.reasoning or reply.text or reply.tool_calls):
         say("  (an empty reply)")
     if reply.truncated:
@@ -38,7 +43,7 @@ def _print_transcript(found: "Transcript") -> None:
     )
     for turn in found.turns:
         r, who = turn.request, f" {turn.agent}" if turn.agent else ""
-        say(f"\nRequest {r.id}, {r.kind}{who}, {local_time(r.time)}", bold=True)
+        say(f"Request {r.id}, {r.kind}{who}, {local_time(r.time)}", gap=True, bold=True)
         if turn.input is None:
             say("  (its text is not in the ledger)")
         elif turn.rewrites_history:

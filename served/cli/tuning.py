@@ -11,12 +11,13 @@ from pathlib import Path
 
 from served import logs, state
 from served.cli.options import Place
-from served.cli.output import percent, say, table
+from served.cli.output import say, table
 from served.cli.remote import ask
 from served.config.load import find_config
 from served.config.schema import Config, ModelConfig
 from served.engine.launcher import Launcher
 from served.errors import LedgerError, ServedError
+from served.formats import percent
 from served.records import Json
 from served.reports.models import ModelView
 from served.tune.apply import apply_keys
@@ -85,6 +86,6 @@ def print_report(report: Json) -> None:
     table(("setting", ">prefill tokens/s", ">decode tokens/s", ">drafts accepted", ">batch seconds", ""), rows)
     if report["skipped"]:
         say(f"The budget ran out before {len(report['skipped'])} less promising set-ups. Raise --budget to try them.")
-    say(f"\n[models.{json.dumps(report['model'])}]")
+    say(f"[models.{json.dumps(report['model'])}]", gap=True)
     for key, value in report["config"].items():
         say(f"# remove {key}" if value is None else f"{key} = {json.dumps(value)}")

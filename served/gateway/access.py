@@ -67,7 +67,8 @@ class Access:
         # Without keys, this is all that stops a page whose own name has been pointed at 127.0.0.1.
         if not config.api_keys and not _is_ours(host, config.public_url):
             raise RequestError(403, _FOREIGN_HOST)
-        foreign = origin is not None and origin.partition("://")[2] != host
+        # Signing in to the page changes nothing, and behind a proxy its Host need not be the one that the browser used.
+        foreign = origin is not None and origin.partition("://")[2] != host and (keyed or path.startswith("/api/"))
         if foreign or (keyed and headers.get("sec-fetch-site", "none") not in ("none", "same-origin")):
             raise RequestError(403, "served does not take requests from web pages.")
         if keyed and config.api_keys and not presents(headers, config.api_keys):

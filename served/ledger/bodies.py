@@ -60,14 +60,15 @@ def store(ledger: Ledger, request: int, body: bytes) -> None:
     ledger.insert("bodies", request=request, pieces=pack([ids[digest] for digest in digests]))
 
 
-def load(ledger: Ledger, request: int) -> bytes | None:
-    """None if the request had no body, or it was pruned."""
+def load(ledger: Ledger, request: int, known: dict[int, bytes] | None = None) -> bytes | None:
+    """None if the request had no body, or it was pruned. `known` keeps the pieces for a next body."""
     if (packed := ledger.value("SELECT pieces FROM bodies WHERE request = ?", request)) is None:
         return None
     try:
         ids = unpack(packed)
         sql = "SELECT id, data FROM pieces WHERE id IN (SELECT value FROM json_each(?))"
-        stored, unzip = dict(ledger.run(sql, json.dumps(ids))), zstandard.ZstdDecompressor().decompress
-        return b"".join(unzip(stored[piece]) for piece in ids)
+        known, unzip = {} if known is None else known, zstandard.ZstdDecompressor().decompress
+        known |= {piece: unzip(data) for piece, data in ledger.run(sql, json.dumps([*set(ids) - known.keys()]))}
+        return b"".join(map(known.__getitem__, ids))
     except (zstandard.ZstdError, KeyError, ValueError, TypeError, MemoryError):
         raise DamagedRecordError(f"the body of request {request} is damaged. Run `served verify`.") from None

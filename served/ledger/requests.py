@@ -122,6 +122,14 @@ def values_of(ledger: Ledger, key: str, limit: int) -> list[str]:
     return values[1:]
 
 
+def times_of_tag(ledger: Ledger, key: str, value: str) -> tuple[float, float] | None:
+    """Of the first and the last request that have it."""
+    first, last = (
+        ledger.value(f"SELECT {end}(at) FROM tags WHERE key = ? AND value = ?", key, value) for end in ("min", "max")
+    )
+    return None if first is None else (first, last)
+
+
 def has_child(ledger: Ledger, request: int) -> bool:
     return bool(ledger.value("SELECT 1 FROM requests WHERE parent = ?", request))
 

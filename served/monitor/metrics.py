@@ -48,7 +48,7 @@ def _daemon_metrics(status: Status) -> Iterator[Metric]:
 class Scrape:
     def __init__(self, state_dir: Path, status: Status) -> None:
         self._sources: dict[str, Callable[[], Iterable[Metric]]] = {
-            "ledger": lambda: ledger_metrics(state_dir),
+            "ledger": lambda: ledger_metrics(state_dir, [each.model.name for each in status.models]),
             "daemon": lambda: _daemon_metrics(status),
             "gpu": gpu_metrics,
             "process": _PROCESS.collect,

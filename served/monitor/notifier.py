@@ -65,6 +65,7 @@ class Notifier:
         self._delivered: set[int] = set()  # and not yet struck off, because the ledger could not be written
         self._failures, self._retry_at = 0, 0.0
         self.undelivered = 0
+        self.problem: str | None = None  # of the last try
 
     async def deliver(self, webhook: str | None, base_url: str) -> None:
         pending = await asyncio.to_thread(self._pending)
@@ -93,7 +94,7 @@ class Notifier:
                 problem = None if 200 <= answer.status < 300 else f"status {answer.status}"
         except (aiohttp.ClientError, TimeoutError) as error:
             problem = type(error).__name__  # its text can hold the URL, which is often a secret
-        self._failures = self._failures + 1 if problem else 0
+        self.problem, self._failures = problem, self._failures + 1 if problem else 0
         if problem:
             wait = min(300, 2 ** min(self._failures - 1, 9))
             self._retry_at = time.monotonic() + wait

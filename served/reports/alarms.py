@@ -39,17 +39,18 @@ class StepView(Struct, kw_only=True):
     run: str
 
 
-def _who(series: Series) -> str:
+def series_name(series: Series) -> str:
     client, profile, model = series
-    return " on ".join(filter(None, (client, model))) + (f", profile {profile}" if profile else "")
+    who = " on ".join(filter(None, (client, model))) + (f", profile {profile}" if profile else "")
+    return who.replace("\n", " ")
 
 
 def alarm_view(ledger: Ledger, alarm: Alarm) -> AlarmView:
     client, profile, model = alarm.series
-    who = _who(alarm.series)
+    who = series_name(alarm.series)
     look = f"diff {alarm.reference} {alarm.request}" if alarm.reference else f"show {alarm.request}"
     closing = f"{alarm.runs} run{'s' * (alarm.runs != 1)}"
-    if others := sorted({_who(each.series) for each in alarms.reach(ledger, alarm.id)} - {who}):
+    if others := sorted({series_name(each.series) for each in alarms.reach(ledger, alarm.id)} - {who}):
         closing = f"Also in: {'; '.join(others[:6])}{'; and more' * (len(others) > 6)}.\n{closing}"
     if alarm.state == "firing":
         closing += f" so far. See: served {look}      Intended? served accept {alarm.id}"

@@ -21,11 +21,12 @@ _NOTED = (
 def trajectory(transcript: Transcript) -> Json:
     """Each sub-agent and each side request is a trajectory of its own inside the run's."""
     run, lines = transcript.run, dict[str, list[Json]]({"": []})
+    callers: dict[str, dict[str | None, Json]] = {}
     for turn in transcript.turns:
         name = f"side-{turn.request.id}" if turn.request.kind == "side" else turn.agent or ""
         if name not in lines and (caller := _last_step_with(lines[""], "tool_calls")) and turn.request.kind != "side":
             _results(caller).append({"subagent_trajectory_ref": [{"trajectory_id": name}]})
-        _add(lines.setdefault(name, []), turn)
+        _add(lines.setdefault(name, []), callers.setdefault(name, {}), turn)
     agent = {"name": run.client, "version": transcript.client_version or "unknown", "model_name": run.model}
     own = lines.pop("") or lines.pop(next(iter(lines)))
     return _trajectory(run.id, run.id, agent | {"tool_definitions": transcript.tools}, own) | {
@@ -61,13 +62,11 @@ def _results(step: Json) -> list[Json]:
     return results
 
 
-def _add(steps: list[Json], turn: Turn) -> None:
+def _add(steps: list[Json], callers: dict[str | None, Json], turn: Turn) -> None:
+    """`callers` has the step that made each call."""
     request, reply = turn.request, turn.reply
     for said in turn.input or ():
-        callers = (
-            s for s in reversed(steps) if any(c["tool_call_id"] == said.call_id for c in s.get("tool_calls") or ())
-        )
-        if said.role == "tool" and (caller := next(callers, None)):
+        if said.role == "tool" and (caller := callers.get(said.call_id)):
             _results(caller).append({"source_call_id": said.call_id, "content": said.text})
         elif said.role == "tool" and (caller := _last_step_with(steps, "metrics")):
             _results(caller).append({"content": said.text})
@@ -93,6 +92,7 @@ def _add(steps: list[Json], turn: Turn) -> None:
             "extra": {"request": {key: getattr(request, key) for key in _NOTED}, "reply_is_known": reply is not None},
         }
     )
+    callers |= {call.id: steps[-1] for call in reply.tool_calls} if reply else {}
 
 
 def _call(call: ToolCall) -> Json:

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from served import variables
 from served.errors import NotFoundError, ServedError
+from served.formats import counted
 from served.ledger import facts, fingerprints, requests
 from served.ledger.selection import Selection
 from served.ledger.store import Ledger
@@ -84,10 +85,23 @@ def group_of(its: list[Trial], values: dict[str, str | None]) -> Group:
     )
 
 
+def notes_on(groups: list[Group]) -> list[str]:
+    notes = []
+    for group in (group for group in groups if group.pass_rate and group.left_out):
+        name = ", ".join(str(value) for value in group.group.values()) + ": " if len(groups) > 1 else ""
+        unscored = f"The pass rate leaves out {group.unscored} with no score. " * bool(group.unscored)
+        notes.append(f"{name}{unscored}The clean rate leaves out {counted(group.left_out)}.")
+    return notes
+
+
 def report(ledger: Ledger, selection: Selection, by: str) -> list[Group]:
+    return [group_of(its, values) for values, its in grouped(ledger, selection.trials(ledger), by)]
+
+
+def grouped(ledger: Ledger, chosen: list[Trial], by: str) -> list[tuple[dict[str, str | None], list[Trial]]]:
     """`by` is a list of fields, variables and tags, with commas between."""
     keys = list(dict.fromkeys(filter(None, map(str.strip, by.split(",")))))
-    if not (chosen := selection.trials(ledger)):
+    if not chosen:
         raise NotFoundError("no request matches, so there is nothing to report.")
     members: dict[tuple[str | None, ...], list[Trial]] = {}
     for trial in chosen:
@@ -96,7 +110,7 @@ def report(ledger: Ledger, selection: Selection, by: str) -> list[Group]:
         if key not in (*_FIELDS, *Condition.__struct_fields__) and not any(values):
             raise ServedError(f"{key!r} is not a field of a run, and no selected run has such a tag or variable.")
     ordered = sorted(members.items(), key=lambda item: [(v is None, v or "") for v in item[0]])
-    return [group_of(its, dict(zip(keys, values, strict=True))) for values, its in ordered]
+    return [(dict(zip(keys, values, strict=True)), its) for values, its in ordered]
 
 
 def _value(ledger: Ledger, trial: Trial, key: str) -> Any:

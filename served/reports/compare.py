@@ -13,7 +13,8 @@ from served.ledger.store import Ledger
 from served.ledger.trials import Trial
 from served.records import Json
 from served.reports.batch import left_out, tasks_to_rerun
-from served.reports.effect import effect_on_rewards, effect_text, ratio_in, ratio_text
+from served.reports.effect import Flip, effect_on_rewards, effect_text, flips, ratio_in, ratio_text
+from served.reports.naming import in_words, preamble_changes
 from served.reports.preambles import tell_preambles_apart
 from served.reports.statistics import Effect, Ratio
 from served.reports.variables import RunVariables, run_variables
@@ -25,6 +26,7 @@ Side = dict[str, list[Json]]  # by run, the values that one variable took
 class Value(Struct):
     value: str
     runs: list[str]
+    words: str = ""  # the value, with a name in place of a hash
 
 
 class Difference(Struct):
@@ -33,6 +35,7 @@ class Difference(Struct):
     a: list[Value]
     b: list[Value]
     parts: list[str] = []  # of a model: the variables that come with it
+    changes: list[str] = []  # of a prompt: what B has that A lacks, part by part
 
 
 class Gap(Struct):
@@ -49,6 +52,8 @@ class Comparison(Struct):
     unseen: list[str]  # variables behind an upstream, of which only the address and the model's name are compared
     comparable: bool
     effect: Effect | None  # None if no task has a clean, scored run on both sides
+    better: list[Flip]  # the tasks on which B's mean reward is higher
+    worse: list[Flip]
     wall_ratio: Ratio | None
     output_ratio: Ratio | None
     only_a: list[str]  # tasks
@@ -60,6 +65,18 @@ class Comparison(Struct):
     def is_confounded(self) -> bool:
         return len(self.differences) > 1 or any(difference.within for difference in self.differences)
 
+    @property
+    def conclusion(self) -> str:
+        names = ", ".join(difference.variable for difference in self.differences)
+        if (count := len(self.differences)) > 1:
+            return f"Not comparable: {count} variables differ ({names}), so the effect of each is not known."
+        if self.is_confounded:
+            return "Not comparable: a set mixes runs that were made under different conditions."
+        if not self.comparable:
+            return "Not checked: leave those runs out of the selections."
+        visible = " that served can see" * bool(self.unseen)
+        return f"Comparable: only {names} differs." if names else f"Comparable: nothing{visible} differs."
+
     def result_lines(self, a: str, b: str) -> list[str]:
         """Empty where there is nothing to pair."""
         names = [difference.variable for difference in self.differences]
@@ -70,7 +87,7 @@ class Comparison(Struct):
             many = f"{len(names)} variables differ, so none can be credited: {', '.join(names)}."
             lines.append(many if len(names) > 1 else f"{names[0]} varies within a set, so it cannot be credited.")
         elif self.effect:
-            values = [side[0].value for difference in self.differences for side in (difference.a, difference.b) if side]
+            values = [side[0].words for difference in self.differences for side in (difference.a, difference.b) if side]
             lines.append(
                 f"One variable differs: {names[0]}, {' to '.join(values)}."
                 if names
@@ -113,11 +130,14 @@ def compare(ledger: Ledger, selections: list[Selection]) -> Comparison:
             differences.append(replace(each, a=a, b=b))
     gaps = {name: run.missing for name, run in everything.items()}
     gaps |= {name: gaps[name] or v.reason for name, v in verdicts.items() if v.word == "not_checked"}
+    flipped = flips(groups)
     tasks = [{trial.task for trial in side if trial.task} for side in chosen]
     found = Comparison(
         a_runs=len(sides[0]),
         b_runs=len(sides[1]),
         differences=_merged(differences),
+        better=[flip for flip in flipped if flip.b > flip.a],
+        worse=[flip for flip in flipped if flip.b < flip.a],
         not_checked=[Gap(name, reason) for name, reason in gaps.items() if reason],
         tainted=[name for name, verdict in verdicts.items() if verdict.word == "tainted"],
         unseen=sorted({name for run in everything.values() for name in run.unseen}),
@@ -130,6 +150,15 @@ def compare(ledger: Ledger, selections: list[Selection]) -> Comparison:
         only_b=sorted(tasks[1] - tasks[0]),
         left_out=left_out(by_name.values()) if any(trial.score for trial in by_name.values()) else {},
     )
+    for difference in found.differences:
+        for value in (*difference.a, *difference.b):
+            value.words = in_words(ledger, difference.variable, value.value, value.runs[0], everything[value.runs[0]])
+        if difference.variable == "preamble" and difference.a and difference.b:
+            of_a = {value.value for value in difference.a}
+            other = next((value for value in difference.b if value.value not in of_a), difference.b[0])
+            difference.changes = preamble_changes(
+                ledger, everything[difference.a[0].runs[0]], everything[other.runs[0]]
+            )
     found.comparable = not found.is_confounded and not found.not_checked
     return found
 

@@ -7,10 +7,13 @@ from msgspec import Struct
 
 from served.analysis.parsing import sections_of
 from served.errors import ServedError
-from served.ledger import alarms, findings, parts
+from served.ledger import alarms, findings, fingerprints, parts
 from served.ledger.store import Ledger
 from served.prompt.diff import changes_between, items_of, key_of, text_diff
 from served.prompt.parts import is_steady
+from served.verdicts.leaks import spellings_of
+
+_EXCERPT_CHARACTERS = 200
 
 
 class PartChange(Struct):
@@ -47,13 +50,33 @@ def diff(ledger: Ledger, old: int, new: int, only: Collection[tuple[str, str]] =
     return Diff(old, new, old_tokens, new_tokens, changes)
 
 
-def alarm_diff(ledger: Ledger, number: int) -> Diff | None:
-    """Only the parts that the alarm is about. None if it compares no prompts."""
+def alarm_changes(ledger: Ledger, number: int) -> list[PartChange]:
+    """The text that fired it, if it is about text."""
     alarm = alarms.get(ledger, number)
-    if alarm.rule != "jump" or not alarm.reference:
-        return None
     its = findings.of_alarm(ledger, number, alarm.request)
-    return diff(ledger, alarm.reference, alarm.request, {(c.kind, c.key) for each in its for c in each.changes})
+    keys = {(change.kind, change.key.removesuffix(" rewritten")) for each in its for change in each.changes}
+    if alarm.rule == "jump" and alarm.reference:
+        return diff(ledger, alarm.reference, alarm.request, keys).changes
+    if alarm.rule not in ("outside", "forbidden"):
+        return []
+    texts, found, said = _texts(ledger, alarm.request), [], [line for each in its for line in each.details]
+    needles = fingerprints.get(ledger, alarm.request).forbidden if alarm.rule == "forbidden" else {}
+    for key, part in {key_of(part): part for part in parts.of(ledger, alarm.request)}.items():
+        text = None if texts is None else texts.get(key, "")
+        if key in keys or any(line.startswith(f"{part.path} matches ") for line in said):
+            lines = None if text is None else text_diff("", text)
+        elif not (lines := [line for needle in needles for line in _around(needle, text or "")]):
+            continue
+        found.append(PartChange("carried", part.kind, part.name, part.tokens, part.origin == "project", lines))
+    return found
+
+
+def _around(needle: str, text: str) -> list[str]:
+    for spelling in spellings_of(needle):
+        before, is_there, after = text.partition(spelling)
+        if is_there:
+            return [f" {before[-_EXCERPT_CHARACTERS:]}", f"+{spelling}", f" {after[:_EXCERPT_CHARACTERS]}"]
+    return []
 
 
 def _texts(ledger: Ledger, request: int) -> dict[tuple[str, str], str] | None:

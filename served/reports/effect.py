@@ -3,11 +3,19 @@
 from collections.abc import Callable
 from statistics import fmean
 
+from msgspec import Struct
+
 from served.ledger.trials import Trial
 from served.reports.statistics import Effect, Ratio, effect_of, ratio_of
 from served.reports.totals import totals_of
 
 Sides = list[list[Trial]]
+
+
+class Flip(Struct):
+    task: str
+    a: float  # the mean reward
+    b: float
 
 
 def paired(groups: list[Sides], measure: Callable[[Trial], float | None]) -> dict[str, tuple[float, float]]:
@@ -28,6 +36,10 @@ def effect_on_rewards(groups: list[Sides]) -> Effect | None:
     pairs = paired(groups, lambda trial: trial.reward).values()
     rewards = [0, 1, *(reward for pair in pairs for reward in pair)]
     return effect_of([b - a for a, b in pairs], max(rewards) - min(rewards)) if pairs else None
+
+
+def flips(groups: list[Sides]) -> list[Flip]:
+    return [Flip(task, a, b) for task, (a, b) in paired(groups, lambda trial: trial.reward).items() if a != b]
 
 
 def ratio_in(groups: list[Sides], figure: str) -> Ratio | None:

@@ -44,6 +44,7 @@ class RunView(Totals, kw_only=True):
 
 
 def run_view(ledger: Ledger, run: int, records: list[Record] | None = None) -> RunView:
+    """Given only its first record, it has all but the cache misses and the unused tools."""
     trial, records = trials.get(ledger, run), records or requests.records_of(ledger, run)
     summary, first = trial.summary, requests.first_among(records) if records else None
     first_parts = parts.of(ledger, first.request.id) if first else []
@@ -79,6 +80,12 @@ def run_view(ledger: Ledger, run: int, records: list[Record] | None = None) -> R
             if part.kind == "tool" and part.name not in called
         ],
     )
+
+
+def run_row(ledger: Ledger, run: int) -> RunView:
+    """For a table, which needs none of the run's later requests."""
+    first = summary.first if (summary := trials.summary_of(ledger, run)) and run > 0 else None
+    return run_view(ledger, run, [requests.record(ledger, first)] if first else None)
 
 
 def selected_runs(ledger: Ledger, selection: Selection, limit: int | None) -> list[RunView]:

@@ -1,5 +1,6 @@
 """Each series' state, and how its preamble grew."""
 
+import functools
 from collections import Counter
 
 from msgspec import Struct
@@ -7,15 +8,16 @@ from msgspec import Struct
 from served.alarms.job import latest_standings
 from served.alarms.lifecycle import is_over
 from served.errors import NotFoundError
-from served.ledger import alarms, findings, parts, requests, runs, standings
+from served.ledger import alarms, findings, fingerprints, parts, requests, runs, standings
 from served.ledger.alarms import State
 from served.ledger.standings import MAIN, Line
 from served.ledger.store import Ledger
 from served.prompt.parts import is_preamble, is_steady, preamble_tokens
 from served.records import Record, iso_time
+from served.reports.alarms import series_name
 from served.verdicts.findings import Series
 
-PROJECT = "project files"
+PROJECT, BESIDE = "project files", "beside the task"
 
 
 class SeriesView(Struct, kw_only=True):
@@ -26,6 +28,10 @@ class SeriesView(Struct, kw_only=True):
     failure: str | None
     preamble_tokens: int | None
     growth: int | None  # against the reference, as the alarm counts it
+
+    @property
+    def name(self) -> str:
+        return series_name(self.series)
 
 
 class Point(Struct, kw_only=True):
@@ -79,10 +85,15 @@ def all_series(ledger: Ledger) -> list[SeriesView]:
     return sorted(views, key=lambda view: not view.firing)
 
 
-def _growth(alarm: alarms.Alarm) -> int | None:
-    if alarm.rule != "jump" or alarm.tokens is None or alarm.reference_tokens is None:
-        return None
-    return alarm.tokens - alarm.reference_tokens
+def _square_with(tokens: Counter[str], growth: int, reference_tokens: int, ledger: Ledger, record: Record) -> None:
+    """The kinds of part do not show text beside the task, nor which of an unknown client's text is its task."""
+    if fingerprints.get(ledger, record.request.id).identity.learns:
+        excess = tokens.total() - tokens[PROJECT] - reference_tokens - growth
+        tokens[BESIDE if excess < 0 and growth else "base"] -= excess
+    else:
+        found = (each.finding for each in findings.of_run(ledger, record.request.run))
+        changes = {c for f in found if f.rule == "jump" and f.request == record.request.id for c in f.changes}
+        tokens[BESIDE] += sum(change.tokens for change in changes if not is_preamble(change.kind))
 
 
 def growth_of(ledger: Ledger, series: Series, limit: int, before: int | None = None) -> Growth:
@@ -92,6 +103,9 @@ def growth_of(ledger: Ledger, series: Series, limit: int, before: int | None = N
     ids = {record.request.id: parts.ids_of(ledger, record.request.id) for record in shown}
     distinct = list({each for own in ids.values() for each in own})
     part_numbered, points = dict(zip(distinct, parts.load(ledger, distinct), strict=True)), []
+    held_by = functools.cache(
+        lambda request: preamble_tokens(p for p in parts.of(ledger, request) if p.origin != "project")
+    )
     before_it = set[int]()  # the alarms of the run before
     for record in shown:
         number, tokens = record.request.id, Counter[str]()
@@ -101,7 +115,8 @@ def growth_of(ledger: Ledger, series: Series, limit: int, before: int | None = N
         found = {each.alarm for each in findings.of_run(ledger, record.request.run) if each.alarm}
         raised = sorted((alarms.get(ledger, each) for each in found - before_it), key=lambda a: (not a.taints, a.id))
         before_it = before_it | found if _failure(record) else found
-        standing = standings.main_of(ledger, number)
+        if standing := standings.main_of(ledger, number):
+            _square_with(tokens, standing.growth, held_by(standing.reference), ledger, record)
         points.append(
             Point(
                 request=number,
@@ -112,12 +127,10 @@ def growth_of(ledger: Ledger, series: Series, limit: int, before: int | None = N
                 previous=standing.previous if standing and standing.step else None,
                 alarm=raised[0].id if raised else None,
                 alarm_state=raised[0].state if raised else None,
-                alarm_growth=_growth(raised[0]) if raised else None,
+                alarm_growth=standing.growth if standing and raised and raised[0].rule == "jump" else None,
             )
         )
-    held = None
-    if last := latest_standings(ledger).get(Line(series, MAIN)):
-        pinned = parts.of(ledger, last.reference)
-        held = preamble_tokens(part for part in pinned if part.origin != "project")
+    last = latest_standings(ledger).get(Line(series, MAIN))
+    held = held_by(last.reference) if last else None
     older = shown[0].request.id if len(records) > limit else None
     return Growth(series=series, points=points, reference_tokens=held, older=older)

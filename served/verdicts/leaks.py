@@ -62,11 +62,15 @@ def outside(seen: Seen, first: Seen | None, config: AlarmConfig) -> Iterator[Fin
     )
 
 
-def forbidden_text(sections: Iterable[Section], needles: Iterable[str]) -> dict[str, str]:
+def spellings_of(needle: str) -> tuple[str, ...]:
     """Tools and calls are JSON, in which a quote or a newline is escaped."""
+    return needle, *(json.dumps(needle, ensure_ascii=only)[1:-1] for only in (True, False))
+
+
+def forbidden_text(sections: Iterable[Section], needles: Iterable[str]) -> dict[str, str]:
     found, sections = {}, list(sections)
     for needle in needles:
-        spellings = {needle, *(json.dumps(needle, ensure_ascii=only)[1:-1] for only in (True, False))}
+        spellings = set(spellings_of(needle))
         if section := next((each for each in sections if any(text in each.text for text in spellings)), None):
             found[needle] = f"{needle!r} in {section.kind} {section.name}"
     return found

@@ -69,10 +69,6 @@ class Keeper:
         rate = self._prefill_rate(engine)
         return Snapshot(new_name(), engine.snapshot_key, prefix, is_fork, tokens, max(1, int(size)), used, rate)
 
-    def remove(self, snapshot: Snapshot) -> None:
-        self.ram.remove(snapshot.name)
-        self.disk.remove(snapshot.name)
-
     async def restore(self, engine: Engine, number: int, match: Match) -> bool:
         async def load(name: str, transfers: Transfers, checked: float = 0) -> bool:
             answer = await engine.process.call(f"/slots/{number}?action=restore", {"filename": name})
@@ -95,14 +91,15 @@ class Keeper:
         except (EngineCallError, OSError) as error:
             problem = str(error)
         log.warning("%s: dropped the snapshot %s: %s", engine.plan.model.name, snapshot.name, problem)
-        self.remove(snapshot)
+        self.ram.remove(snapshot.name)
+        self.disk.remove(snapshot.name)
         return False
 
     async def save_to_ram(self, engine: Engine, number: int, draft: Snapshot) -> bool:
         async def save() -> None:
             self.ram.coming_bytes += draft.size_bytes
             try:
-                with _kept_or_logged(), (file := RamFile()).linked(self.disk.directory) as name:
+                with _kept_or_logged(), (file := self.ram.new_file()).linked(self.disk.directory) as name:
                     self.ram.add(await self._write(engine, number, name, draft, self.ram.transfers), file)
             finally:
                 self.ram.coming_bytes -= draft.size_bytes

@@ -119,7 +119,8 @@ class PrefixCache:
             start.covered, start.restored = best.usable, True
             prefix = best.snapshot.prefix
             if not best.snapshot.is_fork and prefix.shared(key) >= prefix.settled:
-                self.keeper.remove(best.snapshot)
+                self.keeper.ram.spend(best.snapshot.name)
+                self.keeper.disk.remove(best.snapshot.name)
 
     async def _save_preamble(
         self,

@@ -53,6 +53,7 @@ class RamSnapshots:
         self.limit_bytes, self.transfers = limit_bytes, Transfers()
         self.coming_bytes = 0  # of saves that are under way
         self._held: dict[str, tuple[Snapshot, RamFile]] = {}
+        self._spent: RamFile | None = None
         self._turns = defaultdict[str, deque[tuple[tuple[int, int], float]]](lambda: deque(maxlen=256))
         self._lapped_before = defaultdict[str, float](float)
 
@@ -67,6 +68,16 @@ class RamSnapshots:
 
     def remove(self, name: str) -> None:
         self._held.pop(name, None)
+
+    def spend(self, name: str) -> None:
+        """Removes one that has been restored, and keeps its file for the next save. In a virtual machine, memory
+        that has been free for a moment is slow to get back."""
+        if held := self._held.pop(name, None):
+            self._spent = held[1]
+
+    def new_file(self) -> RamFile:
+        file, self._spent = self._spent or RamFile(), None
+        return file
 
     def note_departure(self, key: str, prompt_key: PromptKey, started: float) -> None:
         """A conversation loses its slot, whether or not it is saved. Its last turn began at `started`."""
@@ -86,6 +97,7 @@ class RamSnapshots:
         return min(within_budget, available_memory_bytes() - _RESERVE_BYTES) - self.coming_bytes
 
     def trim(self) -> None:
+        self._spent = None
         for snapshot in sorted(self.all(), key=self.is_awaited):
             if snapshot.created < time.time() - _LIFETIME_SECONDS or self.spare_bytes() < 0:
                 self.remove(snapshot.name)

@@ -25,6 +25,7 @@ class Admin:
     token: str
     catch_up: Callable[[], Awaitable[None]]
     check: Callable[[], Awaitable[None]]
+    problems: Callable[[], list[str]]
     models: Callable[[], Awaitable[list[ModelView]]]
     load: Callable[[str | None], Awaitable[list[str]]]
     unload: Callable[[str | None], Awaitable[list[str]]]

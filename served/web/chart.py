@@ -4,10 +4,10 @@ import math
 
 from served.prompt.parts import PREAMBLE_KINDS
 from served.records import Json
-from served.reports.series import PROJECT, Growth
+from served.reports.series import BESIDE, PROJECT, Growth
 
 # What varies by itself is on top, so that the bands below it stay level while nothing leaks.
-_BANDS = (*(kind for kind in PREAMBLE_KINDS if kind != "environment"), "environment", PROJECT)
+_BANDS = (*(kind for kind in PREAMBLE_KINDS if kind != "environment"), BESIDE, "environment", PROJECT)
 _LAST_STEP, _LABEL_GAP = 3, 14
 
 

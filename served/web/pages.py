@@ -1,43 +1,40 @@
-"""The pages. They hold no script, and their policy forbids one, so a prompt's markup can only ever be text."""
+"""The pages. Their policy admits one script, by its hash, so a prompt's markup can only ever be text."""
 
 import asyncio
+import base64
 import functools
+import hashlib
 from collections.abc import Awaitable, Callable
 from datetime import datetime
+from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, quote, urlencode
+from urllib.parse import parse_qs, parse_qsl, quote, urlencode
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from served import variables
+from served import formats, variables
 from served.errors import ServedError
 from served.ledger.store import Ledger
-from served.monitor.gpu_metrics import gpu_figures
 from served.records import Json
-from served.reports.models import last_condition, recent_totals
-from served.web import screens
+from served.reports import columns
+from served.reports.calls import readable
+from served.reports.models import last_condition
+from served.reports.transcript import troubles_of
+from served.web import filters, results, screens
 from served.web.admin import Admin, status_of
 
+_REFRESH = Path(__file__).with_name("templates").joinpath("refresh.js").read_text()
+_REFRESH_HASH = base64.b64encode(hashlib.sha256(_REFRESH.encode()).digest()).decode()
 _HEADERS = {
-    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; "
-    "form-action 'self'; frame-ancestors 'none'",
+    "content-security-policy": f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{_REFRESH_HASH}'; "
+    "connect-src 'self'; form-action 'self'; frame-ancestors 'none'",
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
 _MAX_FORM_BYTES = 4096
-_UNKNOWN = "\N{EN DASH}"
-
-
-def _local(time: str | float) -> datetime:
-    """Alarms are worded and filters are read in the box's zone, so that is the pages' zone too."""
-    return (datetime.fromisoformat(time) if isinstance(time, str) else datetime.fromtimestamp(time)).astimezone()
-
-
-def _number(value: float | None, digits: int = 0) -> str:
-    return _UNKNOWN if value is None else f"{value:,.{digits}f}"
 
 
 def _address(request: Request, path: str | None = None, **changes: object) -> str:
@@ -52,15 +49,16 @@ def _templates() -> Any:
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader("served.web"), autoescape=True, trim_blocks=True)
     templates.filters |= {
-        "number": _number,
-        "signed": lambda value: _UNKNOWN if value is None else f"{value:+,}",
-        "percent": lambda value: _UNKNOWN if value is None else f"{value:.1%}",
-        "gigabytes": lambda value: _UNKNOWN if value is None else f"{value / 1e9:,.1f} GB",
-        "when": lambda value: f"{_local(value):%Y-%m-%d %H:%M:%S}",
+        **{name: getattr(formats, name) for name in ("number", "signed", "percent", "gigabytes", "duration")},
+        **{name: getattr(formats, name) for name in ("counted", "several")},
+        "when": formats.local_time,
+        "readable": readable,
+        "troubles": troubles_of,
         "segment": lambda value: quote(str(value), safe=""),
         "plain": msgspec.to_builtins,
         "worded": lambda value: value if isinstance(value, str) else variables.canonical(value),
     }
+    templates.globals |= {"columns": columns, "refresh_script": _REFRESH}
     return templates
 
 
@@ -69,14 +67,15 @@ def page(request: Request, template: str, values: Json, status: int = 200) -> Re
     common = {
         "query": request.query_params,
         "address": functools.partial(_address, request),
+        "in_order": functools.partial(filters.in_order, request.query_params),
         "zone": f"{now:%Z} (UTC{now.isoformat()[-6:]})" if now.tzname() != "UTC" else "UTC",
     }
     return HTMLResponse(_templates().get_template(f"{template}.html").render(common | values), status, _HEADERS)
 
 
 async def _offered_token(request: Request) -> str | None:
-    if request.method != "POST":
-        return request.query_params.get("token")
+    if request.method != "POST":  # one that is pasted into the address bar has its + as it is
+        return dict(parse_qsl(request.url.query.replace("+", "%2B"), keep_blank_values=True)).get("token")
     length = request.headers.get("content-length", "")
     form = await request.body() if length.isdigit() and int(length) <= _MAX_FORM_BYTES else b""
     return parse_qs(form.decode(errors="replace")).get("token", [""])[0]
@@ -112,13 +111,8 @@ def page_routes(admin: Admin) -> list[Route]:
         return lambda request: admin.read(lambda ledger: query(ledger, request), judged=True)
 
     async def home(request: Request) -> Json:
-        listed = await admin.models()
-
-        def gather(ledger: Ledger) -> Json:
-            recent = {model.name: recent_totals(ledger, model.name) for model in listed}
-            return screens.home(ledger, request) | {"models": listed, "recent": recent, "gpus": gpu_figures()}
-
-        return await admin.read(gather, judged=True)
+        listed, problems = await admin.models(), admin.problems()
+        return await admin.read(lambda ledger: screens.home(ledger, listed) | {"problems": problems}, judged=True)
 
     async def models(request: Request) -> Json:
         listed = await admin.models()
@@ -129,7 +123,8 @@ def page_routes(admin: Admin) -> list[Route]:
         route("/", "home", home),
         route("/series", "series", from_ledger(screens.series)),
         *(route(path, "runs", from_ledger(screens.runs)) for path in ("/runs", "/runs/")),
-        *(route(path, "report", from_ledger(screens.batch)) for path in ("/report", "/report/")),
+        *(route(path, "report", from_ledger(results.batch)) for path in ("/report", "/report/")),
+        route("/compare", "compare", from_ledger(results.comparison)),
         route("/show/{name:path}", "show", from_ledger(screens.run_or_request)),
         route("/transcript/{name:path}", "transcript", from_ledger(screens.turns)),
         route("/part/{request:int}/{row:int}", "part", from_ledger(screens.part)),

@@ -1,36 +1,47 @@
 """What each page shows, gathered from the views that the commands use."""
 
-from collections.abc import Callable
+import time
 
 from starlette.requests import Request
 
 from served.analysis.parsing import sections_of
-from served.errors import NotFoundError, ServedError
+from served.errors import NotFoundError
 from served.ledger import requests
-from served.ledger.selection import Selection
 from served.ledger.store import Ledger
+from served.monitor.gpu_metrics import gpu_figures
 from served.records import Json
 from served.reports import alarms
-from served.reports.batch import DEFAULT_KEYS, report
 from served.reports.breakdown import breakdown
-from served.reports.compare import compare
+from served.reports.columns import RUNS
 from served.reports.detail import show
-from served.reports.diff import alarm_diff, diff
+from served.reports.diff import alarm_changes, diff
+from served.reports.models import ModelView, recent_totals
 from served.reports.names import request_named, run_named
+from served.reports.progress import progress
 from served.reports.requests import request_numbered, requests_of
-from served.reports.runs import run_view
+from served.reports.runs import run_row
 from served.reports.series import all_series, growth_of
-from served.reports.transcript import transcript
+from served.reports.transcript import transcript, troubles_of
 from served.verdicts.findings import Series
 from served.web import chart, filters
 from served.web.admin import limit_of
 
-_PAGE_ROWS, _PAGE_TURNS, _CHART_RUNS = 50, 25, 300
+_PAGE_ROWS, _PAGE_TURNS, _CHART_RUNS, _SORTED_RUNS = 50, 200, 300, 1000
 _COUNTED_REQUESTS = 100_000
 
 
-def home(ledger: Ledger, request: Request) -> Json:
-    return {"alarms": alarms.firing_alarms(ledger)[::-1], "all_series": all_series(ledger)}
+def home(ledger: Ledger, models: list[ModelView]) -> Json:
+    batches, at_work = progress(ledger, models, now := time.time())
+    return {
+        "now": now,
+        "alarms": alarms.firing_alarms(ledger)[::-1],
+        "batches": batches,
+        "at_work": at_work,
+        "models": sorted(models, key=lambda model: (model.state not in ("loaded", "loading"), -model.running)),
+        "recent": {model.name: recent_totals(ledger, model.name) for model in models if model.state == "loaded"},
+        "gpus": gpu_figures(),
+        "all_series": all_series(ledger),
+    }
 
 
 def series(ledger: Ledger, request: Request) -> Json:
@@ -40,39 +51,30 @@ def series(ledger: Ledger, request: Request) -> Json:
     return {"growth": growth, "chart": chart.layout(growth), "alarms": firing[::-1]}
 
 
-def _with_form(ledger: Ledger, request: Request, gather: Callable[[Selection], Json]) -> Json:
-    """What is wrong with a filter is said beside it."""
-    form = {"choices": filters.choices(ledger), "written": (written := filters.written(request.query_params))}
-    try:
-        return form | gather(filters.selected(written))
-    except ServedError as error:
-        return form | {"problem": error}
-
-
 def runs(ledger: Ledger, request: Request) -> Json:
-    def gather(selection: Selection) -> Json:
-        start = ((page := filters.number_in(request.query_params, "page") or 1) - 1) * _PAGE_ROWS
-        found, count = selection.latest_runs(ledger, start + _PAGE_ROWS + 1), selection.count(ledger, _COUNTED_REQUESTS)
+    query = request.query_params
+
+    def gather() -> Json:
+        selection = filters.selected(filters.written(query))
+        start = ((page := filters.number_in(query, "page") or 1) - 1) * _PAGE_ROWS
+        end, is_sorted = start + _PAGE_ROWS, query.get("sort", "").startswith("runs:")
+        found = selection.latest_runs(ledger, _SORTED_RUNS if is_sorted else end + 1)
+        if is_sorted:
+            rows = filters.in_order(query, "runs", RUNS, [run_row(ledger, run) for run in found])[start:end]
+        else:
+            rows = [run_row(ledger, run) for run in found[start:end]]
+        count = selection.count(ledger, _COUNTED_REQUESTS)
         return {
-            "runs": [run_view(ledger, run) for run in found[start : start + _PAGE_ROWS]],
+            "runs": rows,
             "start": start,
             "page": page,
-            "has_more": len(found) > start + _PAGE_ROWS,
+            "has_more": len(found) > end,
             "count": count.runs,
             "is_all": count.requests < _COUNTED_REQUESTS,
+            "sorted_among": _SORTED_RUNS if is_sorted and count.runs > _SORTED_RUNS else None,
         }
 
-    return _with_form(ledger, request, gather)
-
-
-def batch(ledger: Ledger, request: Request) -> Json:
-    def gather(selection: Selection) -> Json:
-        found: Json = {"groups": report(ledger, selection, request.query_params.get("by") or DEFAULT_KEYS)}
-        if against := filters.typed(request.query_params.get("against", "")):
-            found["comparison"] = compare(ledger, [filters.selected(against), selection])
-        return found
-
-    return _with_form(ledger, request, gather)
+    return filters.with_form(ledger, query, gather)
 
 
 def run_or_request(ledger: Ledger, request: Request) -> Json:
@@ -87,8 +89,13 @@ def run_or_request(ledger: Ledger, request: Request) -> Json:
 
 def turns(ledger: Ledger, request: Request) -> Json:
     start = (filters.number_in(request.query_params, "turn") or 1) - 1
-    found = transcript(ledger, run_named(ledger, request.path_params["name"]), range(start, start + _PAGE_TURNS))
-    return {"transcript": found, "start": start, "size": _PAGE_TURNS}
+    run = run_named(ledger, request.path_params["name"])
+    found = transcript(ledger, run, slice(start, start + _PAGE_TURNS))
+    every = (
+        [turn.request for turn in found.turns] if len(found.turns) == found.run.requests else requests_of(ledger, run)
+    )
+    troubled = [(number, what) for number, each in enumerate(every, 1) if (what := troubles_of(each))]
+    return {"transcript": found, "start": start, "size": _PAGE_TURNS, "troubled": troubled}
 
 
 def part(ledger: Ledger, request: Request) -> Json:
@@ -117,4 +124,4 @@ def all_alarms(ledger: Ledger, request: Request) -> Json:
 
 def one_alarm(ledger: Ledger, request: Request) -> Json:
     number = request.path_params["number"]
-    return {"alarm": alarms.alarm_numbered(ledger, number), "diff": alarm_diff(ledger, number)}
+    return {"alarm": alarms.alarm_numbered(ledger, number), "changes": alarm_changes(ledger, number)}
