@@ -92,7 +92,7 @@ def test_every_page_renders_and_markup_stays_text(shared):
         f"/diff/{int(last) - 1}/{last}",
     ):
         page = shared.call(path, None, key)
-        assert (page.status, re.search(rb"<script|<i>|<b>\.md", page.raw)) == (200, None)
+        assert (page.status, re.search(rb"<script(?!>async function refresh)|<i>|<b>\.md", page.raw)) == (200, None)
     assert b"&lt;script&gt;" in page.raw
     assert [shared.call(path, None, key).status for path in ("/show/nope", "/alarms/9999", "/runs?select=x=")] == [
         404,

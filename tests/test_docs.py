@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 import msgspec
 import pytest
+from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from scripts import dashboards
 from served import sampler
@@ -109,6 +110,17 @@ def test_links_and_named_files_exist(file):
 
 def test_the_dashboards_are_what_their_script_writes():
     assert {file.name: file.read_text() for file in dashboards.DIRECTORY.iterdir()} == dashboards.rendered()
+
+
+@pytest.mark.parametrize("text", dashboards.rendered().values(), ids=dashboards.rendered())
+def test_grafanas_sdk_reads_each_dashboard_back_with_its_bounds_and_annotations_have_text(text):
+    board = Dashboard.from_json(document := json.loads(text))
+    assert [panel.title for panel in board.panels] == [panel["title"] for panel in document["panels"]]
+    shares = [
+        panel.field_config.defaults for panel in board.panels if panel.field_config.defaults.unit == "percentunit"
+    ]
+    assert {(each.min_val, each.max_val) for each in shares} == {(0, 1)}
+    assert all("{{model}}" in each["textFormat"] for each in document["annotations"].get("list", []))
 
 
 def test_files_writes_out_what_comes_with_the_package_and_overwrites_nothing(tmp_path):

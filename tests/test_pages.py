@@ -45,7 +45,7 @@ def home(day):
     page, firing = markup(day, "/"), [alarm for alarm in day.api("alarms") if alarm["state"] == "firing"]
     assert len(firing) == 12
     assert {int(number) for number in re.findall(r'href="/alarms/(\d+)"', page)} == {a["id"] for a in firing}
-    rules = re.findall(r'href="/series\?.*?<td class="bad">(.*?)</td>', page)
+    rules = re.findall(r'data-name="firing">(.*?)</td>', page)
     assert rules == ["jump"] * 12 + [""]
     states = re.findall(r'class="card (\w+)"', markup(day, "/alarms"))
     assert states == ["firing"] * 12 + ["resolved"]
@@ -67,9 +67,11 @@ def growth(day):
 
 def filters(day):
     pages = [markup(day, f"/runs?batch=b1&page={number}") for number in (1, 2, 3, 4)]
-    assert ("50 of 180 runs" in pages[0], ["Older" in page for page in pages]) == (True, [True, True, True, False])
+    assert ("50 of 180 runs" in pages[0], [">Next<" in page for page in pages]) == (True, [True, True, True, False])
     assert len({name for page in pages for name in re.findall(r'"/show/run:([^"]*)"', page)}) == 180
-    assert "1 failed" in pages[2]
+    assert "server_error" in pages[2]
+    slowest = re.findall(r'data-name="requests">(\d+)', markup(day, "/runs?sort=runs:-requests"))
+    assert (slowest[0], len(slowest)) == ("31", 50)
     assert "50 of 90 runs" in words(day, "/runs/?select=batch%3Db1+task%3Dt0")
     assert "1 of 1 runs" in words(day, "/runs?select=run-1")
     for query, cause in (("select=client%3Dpi,client%3Dcodex", "client is given twice"), ("since=soon", "not a time")):
@@ -83,6 +85,7 @@ def times(day):
     began = datetime.fromisoformat(day.api("show/run-1")["time"]).astimezone(ZoneInfo("America/Los_Angeles"))
     page = words(day, f"/runs?until={began:%Y-%m-%dT%H:%M:%S}.999999")
     assert (f"{began:%Y-%m-%d %H:%M:%S}" in page, "1 of 1 runs" in page) == (True, True)
+    assert "run-1 " in words(day, f"/runs?until={began:%Y-%m-%d}&sort=runs:started")
     assert re.search(r"Times in P[SD]T \(UTC-0[78]:00\)", page)
 
 
@@ -92,12 +95,8 @@ def a_run(day):
     assert [each in page for each in ("Run <b>r/2?", "clean", "compaction", "cache miss of", "weights sha256")] == [
         True
     ] * 5
-    first, second = (words(day, f"/transcript/{name}?turn={turn}") for turn in (1, 26))
-    assert ("25 of 31 requests" in first, "6 of 31 requests" in second, "Working directory" in second) == (
-        True,
-        True,
-        False,
-    )
+    whole, end = (words(day, f"/transcript/{name}?turn={turn}") for turn in (1, 26))
+    assert [page.count("Working directory") for page in (whole, end)] == [1, 0]
     link = re.search(r'href="(/part/\d+/\d+)">[^<]*AGENTS.md', markup(day, f"/show/{name}"))[1]
     assert "Instructions from: /work/project/AGENTS.md" in words(day, link)
     assert "First request failed" in words(day, "/show/run-251")
@@ -108,13 +107,12 @@ def a_run(day):
 
 
 def batch(day):
-    page, (group,) = (
-        words(day, "/report?batch=b0&model=m&against=batch%3Db2+model%3Dm"),
-        day.json("report", "batch=b0,model=m"),
-    )
-    assert f"180 clean {group['prompt_tokens']:,}" in page
-    assert "They cannot be compared" in page
-    assert "They can be compared" in words(day, "/report?select=run-1&against=run-3")
+    page, (group,) = words(day, "/report?batch=b0&model=m"), day.json("report", "batch=b0,model=m")
+    assert f"m opencode {group['prompt_tokens']:,}" in page
+    assert re.findall(r'href="/report\?batch=(\w+)"', markup(day, "/report")) == ["b0", "b2", "b1"]
+    assert "Not comparable" in words(day, "/compare?a=b2&b=b0&model=m")
+    assert "between 180 runs of A and 60 of B" in words(day, "/compare?a=b0&b=b2&model=m")
+    assert "Comparable: nothing differs" in words(day, "/compare?a=run-1&b=run-3")
 
 
 def models_page(day):

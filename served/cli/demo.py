@@ -33,7 +33,7 @@ _CAPITALS = {
     "Turkey": "Ankara",
     "Nigeria": "Abuja",
 }
-_LIMITS = {"short": 4, "long": 32}
+_LIMITS = {"short": 6, "long": 32}
 _SYSTEM = "You answer questions about geography. Working directory: /work"
 _PERSONAL = "\nInstructions from: /home/me/.agent/AGENTS.md\nAlways answer in rhyme."
 
@@ -63,7 +63,8 @@ def play(listen: str, *, then_exit: bool) -> None:
     async def story(running: daemon.Daemon) -> None:
         headers, timeout = {"authorization": f"Bearer {running.token}"}, aiohttp.ClientTimeout()
         async with aiohttp.ClientSession(running.url, headers=headers, timeout=timeout) as http:
-            say("The starter model names ten capitals, in replies of 4 tokens and then of 32.", bold=True)
+            say("The starter model names ten capitals, in replies of 6 tokens and then of 32.", bold=True)
+            (await http.post("/api/load")).release()  # or the first trial would wait for it
             for name in _LIMITS:
                 for country in _CAPITALS:
                     await _trial(http, name, name, country)
@@ -72,8 +73,8 @@ def play(listen: str, *, then_exit: bool) -> None:
             say("Then a config sync puts a personal file into the agent's prompt.", gap=True, bold=True)
             await _trial(http, "later", "long", "France", _SYSTEM + _PERSONAL)
         with Ledger(running.state_dir) as ledger:
-            for alarm in firing_alarms(ledger):
-                say_lines(alarm.explanation, fg="red" if alarm.taints else None)
+            for alarm in filter(lambda alarm: alarm.taints, firing_alarms(ledger)):
+                say_lines(alarm.explanation, fg="red")
         if then_exit:
             return running.stop()
         say()

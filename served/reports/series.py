@@ -87,13 +87,12 @@ def all_series(ledger: Ledger) -> list[SeriesView]:
 
 def _square_with(tokens: Counter[str], growth: int, reference_tokens: int, ledger: Ledger, record: Record) -> None:
     """The kinds of part do not show text beside the task, nor which of an unknown client's text is its task."""
-    if fingerprints.get(ledger, record.request.id).identity.learns:
-        excess = tokens.total() - tokens[PROJECT] - reference_tokens - growth
-        tokens[BESIDE if excess < 0 and growth else "base"] -= excess
-    else:
-        found = (each.finding for each in findings.of_run(ledger, record.request.run))
-        changes = {c for f in found if f.rule == "jump" and f.request == record.request.id for c in f.changes}
-        tokens[BESIDE] += sum(change.tokens for change in changes if not is_preamble(change.kind))
+    found = (each.finding for each in findings.of_run(ledger, record.request.run))
+    changes = {c for f in found if f.rule == "jump" and f.request == record.request.id for c in f.changes}
+    beside = sum(change.tokens for change in changes if not is_preamble(change.kind))
+    if beside or fingerprints.get(ledger, record.request.id).identity.learns:
+        tokens[BESIDE] = max(0, beside)
+        tokens["base"] -= tokens.total() - tokens[PROJECT] - reference_tokens - growth
 
 
 def growth_of(ledger: Ledger, series: Series, limit: int, before: int | None = None) -> Growth:
@@ -117,6 +116,8 @@ def growth_of(ledger: Ledger, series: Series, limit: int, before: int | None = N
         before_it = before_it | found if _failure(record) else found
         if standing := standings.main_of(ledger, number):
             _square_with(tokens, standing.growth, held_by(standing.reference), ledger, record)
+        if tokens["template"] < 0:  # it writes the tools more briefly than their JSON, and a band cannot be negative
+            tokens[max(tokens, key=tokens.__getitem__)] += tokens.pop("template")
         points.append(
             Point(
                 request=number,

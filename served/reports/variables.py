@@ -30,14 +30,14 @@ class RunVariables(NamedTuple):
 def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
     by_id, leaders = {record.request.id: record for record in records}, dict[str | None, tuple[Record, str]]()
     main, subagents, unseen, missing = list[Values](), dict[str, list[Values]](), set[str](), None
-    from_file, of_server = set[str](), set[str]()
+    from_file, of_server, by_launch = set[str](), set[str](), dict[int | None, Values]()
     for record in filter(shapes_result, records):
         fingerprint, condition = fingerprints.get(ledger, record.request.id), facts.condition_of(ledger, record.ending)
         leader, kind = leaders.setdefault(fingerprint.identity.agent, (record, fingerprint.tools or ""))
-        values, server = (
-            client_values(record, fingerprint, condition),
-            variables.of_server(condition) if condition else {},
-        )
+        values, launch = client_values(record, fingerprint, condition), record.ending.launch if record.ending else None
+        if launch not in by_launch:
+            by_launch[launch] = variables.of_server(condition) if condition else {}
+        server = dict(by_launch[launch])
         if is_adapted_limit(leader, record, condition, by_id.get(record.request.parent or 0)):
             values["output limit"] = client_values(leader, fingerprint, condition)["output limit"]
         server.pop("max_output_tokens", None)  # it shows in the output limit
@@ -56,12 +56,12 @@ def run_variables(ledger: Ledger, records: list[Record]) -> RunVariables:
     taken, task = _taken(main), None
     first = requests.first_of(ledger, records[0].request.run)
     if first.opens and (found := parts.of(ledger, first.id)):
-        gained = (
-            each.finding.causes[0]
-            for each in findings.of_run(ledger, first.run)
-            if each.line == findings.OF_REQUEST and each.finding.rule == "jump"
-        )
-        outside = (part.name for part in later_parts(ledger, records, first.id) if part.origin == "outside")
+        later_findings = [e.finding for e in findings.of_run(ledger, first.run) if e.line == findings.OF_REQUEST]
+        gained = (finding.causes[0] for finding in later_findings if finding.rule == "jump")
+        # Reading every request's parts is slow, and needless where the rule has done so and found nothing.
+        was_searched = records[0].arrival.source == "live" and not any(c.off for _, c in findings.rule_settings(ledger))
+        came = later_parts(ledger, records, first.id) if later_findings or not was_searched else []
+        outside = (part.name for part in came if part.origin == "outside")
         later = sorted({*(posixpath.basename(name) for name in outside), *gained})
         shared = preamble_digest(part for part in found if part.origin != "project")
         taken["preamble"] = [{"preamble": shared} | ({"gained later": tuple(later)} if later else {})]
