@@ -20,6 +20,7 @@ from served.ledger.store import Ledger, explained
 def main(state_dir: Path, distrusted_seq: int) -> None:
     logs.start()
     os.nice(10)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the tokenizer imports numpy, whose idle threads would spin
     with Ledger(state_dir) as ledger:
         analysis = Analyser(ledger, distrusted_seq=distrusted_seq)
         for line in sys.stdin.buffer:

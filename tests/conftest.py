@@ -1,16 +1,23 @@
 import contextlib
 import json
+import os
 
 import pytest
 from hypothesis import settings
 
 from tests.support import cards, models
+from tests.support import daemon as daemons
 from tests.support.daemon import Daemon, scripted_engine
 from tests.support.traffic import Traffic
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.register_profile("fuzz", max_examples=5000, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    daemons.forks = config.option.markexpr.startswith("not ")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def hosted(path=None, **keys):

@@ -15,6 +15,8 @@ from click.testing import CliRunner
 from served import gpu, logs
 from served.build import engines, toolkit
 from served.cli import cli
+from served.cli.doctor import checkup
+from served.cli.options import Place
 from served.config.schema import Config, EngineConfig, ModelConfig
 from served.engine.abilities import Abilities
 from served.engine.arguments import model_arguments
@@ -144,8 +146,8 @@ def test_the_doctor_asks_the_engine_what_fits(two_cards, monkeypatch, tmp_path):
     def verdict(table, kind="attention"):  # 4 layers of 128 numbers for each token
         model = f'[models.m]\npath = "{models.model(kind)}"\ngpus = [0]\n{table}'
         (config := tmp_path / "served.toml").write_text(f'engine.binary = "{tmp_path}/server"\n{model}')
-        lines = CliRunner().invoke(cli, ["doctor", "-c", str(config)]).output.splitlines()
-        return next(line for line in lines if " model " in line[:12])
+        result = next(result for result in checkup(Place(config, tmp_path)) if result.subject == "model m")
+        return f"{'ok  ' if result.ok else 'FAIL'}  model m: {result.detail}"
 
     (tmp_path / "server").write_text(f'#!/bin/sh\nexec {engines.find_engine([])} "$@"')
     (tmp_path / "server").chmod(0o755)

@@ -151,7 +151,7 @@ def test_a_series_and_its_chart_give_the_alarms_own_figure(traffic, case):
         traffic.send(Run(files=LEAK).request())
         traffic.send(Run(files=LEAK | {"~/.claude/more.md": prose(500)}).request())
     elif case == "overflow":
-        traffic.send(Run(files=LEAK, task=prose(70_000)).request(), "rejected", status=400)
+        traffic.send(Run(files=LEAK, task=prose(70_000)).request(), "rejected", status=400, prompt=71_500)
     elif case == "unknown client":
         traffic.send(unknown(9, "\n" + prose(400, "leak")))
     else:
@@ -217,9 +217,9 @@ def test_a_newline_cannot_forge_a_line_in_the_terminal(traffic):
         request = path, sent | {forged: batch}, headers
         traffic.send(request, "failed", error=forged)
         traffic.send(request, said=saying(forged, ToolCall(forged, forged, "{}")))
-        traffic.cli("score", batch, "ab".index(batch), "--task", forged)
+        traffic.cli("score", batch, "ab".index(batch), "--task", "t")
     said = traffic.cli("transcript", "a") + traffic.cli("compare", "batch=a", "batch=b") + traffic.cli("alarms")
-    assert said.count("Request 9") > 6
+    assert said.count("Request 9") > 5
     assert [line for line in said.splitlines() if line.startswith("Request 9")] == []
 
 

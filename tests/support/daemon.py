@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -17,8 +18,10 @@ from urllib.parse import urlsplit
 from prometheus_client.parser import text_string_to_metric_families
 
 from served.build.engines import find_engine
+from tests.support.forking import Forked
 
 SERVED = str(Path(sys.executable).with_name("served"))
+forks = False  # the default tests set it. Anything with an environment of its own still gets a new Python.
 SCRIPTED_ENGINE = Path(__file__).with_name("scripted_engine.py")
 
 
@@ -75,7 +78,14 @@ def call(url, path, body=None, headers=None, timeout=120):
 
 
 def run_served(*arguments, env=None, expect=0, **options):
-    done = subprocess.run([SERVED, *map(str, arguments)], capture_output=True, env=os.environ | (env or {}), **options)
+    if forks and not env and not options:
+        with tempfile.NamedTemporaryFile() as out, tempfile.NamedTemporaryFile() as errors:
+            status = Forked(arguments, os.environ, out.name, errors.name).wait()
+            done = subprocess.CompletedProcess(arguments, status, out.read(), errors.read())
+    else:
+        done = subprocess.run(
+            [SERVED, *map(str, arguments)], capture_output=True, env=os.environ | (env or {}), **options
+        )
     assert b"Traceback" not in done.stderr, done.stderr.decode()
     assert done.returncode == expect, (done.stdout + done.stderr).decode()
     return done
@@ -97,8 +107,12 @@ class Daemon:
     def start(self):
         (self.state / "daemon.url").unlink(missing_ok=True)
         with (self.directory / "log").open("ab") as log:
-            command = [*self.prefix, SERVED, *map(str, self.command), "-c", self.config]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | self.env)
+            arguments = [*map(str, self.command), "-c", self.config]
+            if forks and not self.env and not self.prefix:
+                self.process = Forked(arguments, os.environ, log.name, log.name)
+            else:
+                command = [*self.prefix, SERVED, *arguments]
+                self.process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | self.env)
         until(lambda: (self.state / "daemon.url").exists() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
         self.url = (self.state / "daemon.url").read_text()
