@@ -5,10 +5,12 @@ With SCREENSHOTS set to a directory, a picture of each is left there.
 
 import os
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
 from selenium import webdriver
+from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
@@ -24,9 +26,11 @@ SCREENS = {
     "series": ("/series?client=opencode&model=m", "first request failed"),
     "runs": ("/runs?batch=b2", "50 of 108 runs"),
     "run": (f"/show/{RUN}", "cache miss of"),
-    "transcript": (f"/transcript/{RUN}", "25 of 31 requests"),
+    "transcript": (f"/transcript/{RUN}", "31 requests"),
     "part": ("/part/1/2", "Instructions from:"),
-    "report": ("/report?batch=b2&against=batch%3Db0", "They cannot be compared"),
+    "batches": ("/report", "b2"),
+    "batch": ("/report?batch=b2", "How runs ended"),
+    "compare": ("/compare?a=b0&b=b2", "Not comparable"),
     "alarms": ("/alarms", "resolved"),
     "alarm": ("/alarms/3", MARKUP),
     "diff": ("/diff/1/2", "AGENTS.md"),
@@ -40,8 +44,8 @@ const lines = each => each.getBoundingClientRect().height / parseFloat(getComput
 return {
   overflow: document.documentElement.scrollWidth - innerWidth,
   smallest: Math.min(...shown.map(each => parseFloat(getComputedStyle(each).fontSize))),
-  squeezed: all('td.text, dd').filter(each => each.offsetWidth < 90 && lines(each) > 3).length,
-  injected: document.querySelectorAll('main img, main script, main i').length,
+  squeezed: all('td.words, dd').filter(each => each.offsetWidth < 90 && lines(each) > 3).length,
+  injected: document.querySelectorAll('main img, main script:not(#now + script), main i').length,
   loaded: performance.getEntriesByType('resource').map(each => each.name),
   paper: getComputedStyle(document.body).backgroundColor,
 };
@@ -100,9 +104,32 @@ def test_from_signing_in_on_a_filtered_link_to_an_alarms_diff(day, browser):
     Select(browser.find_element(By.NAME, "task")).select_by_value("t1")
     browser.find_element(By.TAG_NAME, "button").click()
     until(lambda: "50 of 90 runs" in text(browser))
-    for link, expected in (("Report on these", "1 tainted"), ("Now", "firing"), ("opencode on m", "reference")):
+    for link, expected in (("Report on these", "How runs ended"), ("Now", "firing"), ("opencode on m", "reference")):
         browser.find_element(By.LINK_TEXT, link).click()
         until(lambda expected=expected: expected in text(browser))
     browser.find_element(By.CSS_SELECTOR, "a.mark.firing").click()
     until(lambda: "+Instructions from: /home/bench/.claude/CLAUDE.md" in text(browser))
     assert day.token not in day.log
+
+
+def test_a_heading_sorts_and_a_whole_row_is_a_link(day, browser):
+    browser.set_window_size(1280, 900)
+    browser.get(f"{day.url}/runs?token={day.token}")
+    browser.find_element(By.LINK_TEXT, "requests").click()
+    until(lambda: "sort=" in browser.current_url)
+    cell = browser.find_element(By.CSS_SELECTOR, "td[data-name=requests]")
+    assert cell.text == "31"
+    ActionChains(browser).click(cell).perform()
+    until(lambda: "Run <b>r/2?" in text(browser))
+
+
+def test_the_first_screen_says_when_it_is_out_of_date_and_recovers(serve, browser):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    daemon = serve(listen=address)
+    browser.get(f"{daemon.url}/?token={daemon.token}")
+    assert "out of date" not in text(browser)
+    daemon.stop()
+    until(lambda: "out of date" in text(browser))
+    daemon.start().chat(tags="batch=back")
+    until(lambda: "Batch back" in text(browser) and "out of date" not in text(browser))

@@ -136,11 +136,21 @@ def test_the_tutorials_commands_do_what_it_says(tmp_path):
         port = str(free.getsockname()[1])
     commands = "".join(re.findall(r"(?s)```sh\n(.*?)```", page("tutorial"))).replace("8080", port)
     script = f"trap 'kill $! 2>/dev/null || true' EXIT\n{commands.replace('~/', f'{tmp_path}/')}"
-    script = script.replace("served doctor", "served doctor -c free-port.toml")
-    (tmp_path / "first-batch").mkdir()
-    (tmp_path / "first-batch/free-port.toml").write_text('listen = "127.0.0.1:0"')
     done = subprocess.run(["bash", "-ec", script], cwd=ROOT, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
-    for said in ("Sort a list in Python.", "/home/me/.agent/AGENTS.md", "Tainted.", "+Always answer in rhyme."):
-        assert said in done.stdout
-    assert (done.stdout.count(" clean ") >= 3, "preamble" in done.stdout.rpartition("rhyme.")[2]) == (True, True)
+    shown = "".join(re.findall(r"(?s)```text\n(.*?)```", page("tutorial")))
+    assert [line for line in shown.splitlines() if not is_said(line, done.stdout)] == []
+
+
+def is_said(line, output):
+    """Figures may differ a little with the processor and the clock."""
+    return line == "..." or re.search(
+        re.sub(r"(\\ )+", " +", re.sub(r"(\\[-+])?\d+", r"[-+]?\\d+", re.escape(line))), output
+    )
+
+
+def test_the_demo_says_what_the_readme_shows():
+    said = run_served("demo", "--exit").stdout.decode()
+    shown = re.search(r"(?s)\$ served demo\n(.*?)```", (ROOT / "README.md").read_text())[1]
+    assert [line for line in shown.splitlines() if not is_said(line, said)] == []
+    assert "/home/me/.agent/AGENTS.md" in said

@@ -62,7 +62,7 @@ def test_a_batch_has_its_rates_and_a_grid_and_a_comparison_leads_with_the_effect
     for batch, passed, digest in (("old", 2, "a" * 64), ("new", 5, "b" * 64)):
         traffic.launch(weights_sha256=digest, weights=(WeightsFile("model", f"/models/{batch}.gguf", digest, 1),))
         for task in range(6):
-            run = Run(task=f"Task {task}.", tags=f"batch={batch},task=t{task},run={batch}{task}")
+            run = Run(task=f"Task {task}.", tags=f"batch={batch},task=t{task},strategy=x,run={batch}{task}")
             traffic.send(run.request(), prompt=900, duration_seconds=9)
             rows.append(f"{batch}{task},{int(task < passed)}")
     traffic.accept(*traffic.firing())
@@ -79,6 +79,8 @@ def test_a_batch_has_its_rates_and_a_grid_and_a_comparison_leads_with_the_effect
             assert re.findall(r'class="row" href="[^"]*">(\w+)', table)[:2] == expected
         link = html.unescape(re.search(r'class="row" href="([^"]*)"', page)[1])
         assert "6 of 6 runs" in words(daemon, link)
+        form = markup(daemon, "/report?batch=new&task=t3&by=strategy")
+        assert re.findall(r'"hidden" name="(\w+)" value="(\w+)"', form) == [("b", "new"), ("task", "t3")]
         said = words(daemon, "/compare?a=old&b=new")
         assert re.search(
             r"\+50.0 points .* Tasks that flipped 3 better and 0 worse .* t2 .* old.gguf .* new.gguf", said
@@ -93,6 +95,7 @@ def test_a_batch_has_its_rates_and_a_grid_and_a_comparison_leads_with_the_effect
         ({"command": 'grep "a b" x\nls', "timeout": 5}, ['$ grep "a b" x\nls', "timeout: 5"]),
         ({"cmd": ["bash", "-lc", "make test"]}, ["$ make test"]),
         ({"command": ["rm", "a b"]}, ["$ rm 'a b'"]),
+        ({"command": ["wc", "-c", "a"]}, ["$ wc -c a"]),
         ({"commands": [{"keystrokes": "ls\n"}, {"keystrokes": "pwd\n"}]}, ["$ ls", "$ pwd"]),
         ({"path": "a.py", "content": "one\n\ttwo"}, ["path: a.py", "content:\none\n\ttwo"]),
         ({"command": 7, "a": [], "b": {"c": {"d": {"e": {"f": 1}}}}}, ["command: 7", "a: []", 'e: {"f": 1}']),

@@ -38,7 +38,7 @@ def test_names_share_an_engine_only_if_a_request_can_make_up_their_difference(ke
 
 def test_a_name_that_shares_an_engine_is_the_condition_and_gives_the_words_of_one_that_is_alone(serve):
     path = models.model(scale=1.0)
-    own = hosted(path, sampler=EVERY_KEY, engine_args=THINKING, max_output_tokens=12)
+    own = hosted(path, sampler=EVERY_KEY | {"repeat_penalty": 1}, engine_args=THINKING, max_output_tokens=12)
     alone, together = serve({"own": own}), serve({"plain": hosted(path, sampler={"top_k": 7}), "own": own})
     first = together.record(together.chat(model="plain"))
     assert (first["condition"]["sampler"]["top_k"], first["condition"]["max_output_tokens"]) == (7, None)
@@ -49,7 +49,7 @@ def test_a_name_that_shares_an_engine_is_the_condition_and_gives_the_words_of_on
             assert b'"plain"' not in answers[1][1].raw
             records = [daemon.record(answer) for daemon, answer in answers]
             for key in ("condition", "sampler", "prompt_tokens", "repairs"):
-                assert records[0][key] == records[1][key]
+                assert json.dumps(records[0][key]) == json.dumps(records[1][key])  # in which 1 is not 1.0
             replies = [daemon.api(f"reply/request:{r['id']}") for (daemon, _), r in zip(answers, records, strict=True)]
             assert (replies[0]["text"], replies[0]["reasoning"]) == (replies[1]["text"], replies[1]["reasoning"])
     assert together.metric("served_model_loads_total") == 1
@@ -98,3 +98,11 @@ def test_the_run_that_holds_the_card_is_named(scripted):
 def test_load_fails_with_the_engines_reason(scripted):
     daemon = scripted({"load_error": "error: unknown architecture"})
     assert b"unknown architecture" in run_served("load", "-c", daemon.config, expect=2).stderr
+
+
+def test_trials_that_start_together_under_a_second_name_have_one_launch(serve):
+    daemon = serve({"a": hosted(slots=4), "b": hosted(slots=4, pin=True)})
+    daemon.chat(model="a")
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda _: daemon.chat(model="b"), range(4)))
+    assert len({daemon.record(answer)["launch"] for answer in answers}) == 1

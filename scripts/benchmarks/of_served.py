@@ -158,7 +158,7 @@ def ledger_size(directory, options):
         ):
             side_by_side(f"served {command}", [lambda d=d, c=command: d.cli(*c.split()) for d in daemons], rounds)
         pages = ("/", "/series?client=pi&model=a&profile=clean", "/runs", "/runs?model=a&page=3", "/show/r7")
-        pages += ("/transcript/r7", "/report?batch=b", "/report?task=t1&against=task=t2", "/alarms", "/models")
+        pages += ("/transcript/r7", "/report?batch=b", "/compare?a=task=t1&b=task=t2", "/alarms", "/models")
         for path in (*pages, "/api/requests", "/metrics"):
             side_by_side(f"GET {path}", [lambda d=d, p=path: _get(d, p) for d in daemons], rounds)
         side_by_side("a new run, analysed and checked", [lambda d=d: run_and_check(d) for d in daemons], rounds)

@@ -85,7 +85,11 @@ class Engine:
     def under_name(self, model: ModelConfig) -> "Engine":
         """The same process, with the condition of one of the names that it was launched for."""
         defaults = own_options(model, self.plan.model)
-        own = {key: sampler.tidy(value) for key, value in defaults.items() if key in sampler.KEYS}
+        own = {  # as the engine would report them
+            key: sampler.tidy(defaults[key] if spec.whole else float(defaults[key]))
+            for key, spec in sampler.KEYS.items()
+            if key in defaults
+        }
         condition = replace(
             self.condition,
             engine_args=model.engine_args,

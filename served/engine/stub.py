@@ -3,6 +3,7 @@
 It takes a fraction of a second and no GPU, so it can run beside a benchmark.
 """
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -67,7 +68,7 @@ async def _stub_engine(
 ) -> AsyncIterator[Process]:
     """Relative paths in the arguments start at `directory`."""
     with tempfile.TemporaryDirectory(prefix="served-stub-") as scratch, paths.locked(Path(scratch)) as sockets:
-        _write_stub(weights, stub := Path(scratch, "stub.gguf"), context)
+        await asyncio.to_thread(_write_stub, weights, stub := Path(scratch, "stub.gguf"), context)
         command = [binary, "--model", str(stub), "--ctx-size", str(context), "--parallel", "1", "--device", "none"]
         command += ["--threads", "1", "--no-warmup", *arguments]
         process = await Process.start(command, environment([], scratch), directory, sockets)

@@ -44,6 +44,7 @@ class LoadedModel:
     used_at: float = field(default_factory=time.monotonic)
     leaving_for: str | None = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+    recording: asyncio.Lock = field(default_factory=asyncio.Lock)
     _named: dict[str, tuple[ModelConfig, Engine]] = field(default_factory=dict)
 
     def engine_for(self, model: ModelConfig, engine: Engine) -> Engine:

@@ -84,9 +84,8 @@ class Pool:
         try:
             self._dispatch()
             lease = await asyncio.shield(waiter.granted)
-            if lease.engine.launch is None and (launch := lease.resident.launch):  # another name had it loaded
-                launch = replace(launch, model=name, condition=lease.engine.condition, load_seconds=None)
-                lease.engine.launch = await self._record_launch(launch)
+            if lease.engine.launch is None:
+                await self._record_name(lease)
             yield lease
         finally:
             self._note_holders()
@@ -99,6 +98,13 @@ class Pool:
                 lease.resident.free_slots += [] if lease.slot is None else [lease.slot]
                 lease.resident.changed.set()
             self._dispatch()
+
+    async def _record_name(self, lease: Lease) -> None:
+        """For the first request of a name whose engine another name had loaded."""
+        async with lease.resident.recording:
+            if lease.engine.launch is None and (launch := lease.resident.launch):
+                launch = replace(launch, model=lease.name, condition=lease.engine.condition, load_seconds=None)
+                lease.engine.launch = await self._record_launch(launch)
 
     def _note_holders(self) -> None:
         for waiter in self.waiters:

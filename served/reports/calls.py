@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from served.wire.sse import json_object
 
 _COMMAND_KEYS = ("command", "cmd", "keystrokes")
+_SHELLS = ("sh", "bash", "dash", "zsh")
 _MAX_DEPTH = 4
 
 
@@ -25,7 +26,9 @@ def readable(text: str) -> list[Piece]:
 def _pieces(name: str, value: Any, depth: int) -> Iterator[Piece]:
     is_words = isinstance(value, list) and all(isinstance(word, str) for word in value)
     if name in _COMMAND_KEYS and value and (is_words or isinstance(value, str)):
-        is_script = is_words and len(value) == 3 and value[1] in ("-c", "-lc")
+        is_script = (
+            is_words and len(value) == 3 and value[1] in ("-c", "-lc") and value[0].rpartition("/")[2] in _SHELLS
+        )
         yield Piece("$ " + (value[2] if is_script else shlex.join(value) if is_words else value).rstrip("\n"), True)
     elif isinstance(value, dict | list) and value and not is_words and depth < _MAX_DEPTH:
         for key, inner in value.items() if isinstance(value, dict) else ((name, each) for each in value):

@@ -108,7 +108,7 @@ class Keeper:
 
         if not await self._make_room(draft.size_bytes):
             return False
-        await asyncio.shield(self._see_through("", save()))
+        await asyncio.shield(self._see_through(draft.key, save()))
         return self.ram.file(draft) is not None
 
     async def save_to_disk(self, engine: Engine, number: int, draft: Snapshot) -> None:
@@ -138,7 +138,7 @@ class Keeper:
             await asyncio.shield(self._see_through(snapshot.key, move(file)))
 
     async def settle(self, key: str | None = None) -> None:
-        """Waits for the snapshots that are on their way to the disk, or with no key for all that is under way."""
+        """Waits for the snapshots that are being saved, or with no key for all that is under way."""
         if pending := [task for task, its_key in self._under_way.items() if key in (None, its_key)]:
             await asyncio.wait(pending)
 

@@ -37,7 +37,7 @@ class Slot:
         return bool(self.key.data) and key.data.startswith(self.key.data)
 
 
-@dataclass
+@dataclass(eq=False)
 class Start:
     """What was done for a request ahead of the engine's own work on it."""
 
@@ -112,10 +112,13 @@ class PrefixCache:
         self.keeper.ram.note_arrival(engine.snapshot_key, key)
         in_slot = self._slots_of(engine)[number].usable(key)
         best = self.keeper.best(engine, matches, in_slot)
+        readers = best.file.readers if best and best.file else set[object]()
+        readers.add(start)
         await self.vacate(engine, number, 0 if best else in_slot)
         if not best:
             start.covered = in_slot
         elif await self.keeper.restore(engine, number, best):
+            readers.discard(start)
             start.covered, start.restored = best.usable, True
             prefix = best.snapshot.prefix
             if not best.snapshot.is_fork and prefix.shared(key) >= prefix.settled:

@@ -32,6 +32,7 @@ class RamFile:
     """Its memory is freed when nothing refers to it any more."""
 
     def __init__(self) -> None:
+        self.readers = weakref.WeakSet[object]()  # the requests that mean to restore it
         descriptor = os.memfd_create("snapshot")
         self.path = f"/proc/{os.getpid()}/fd/{descriptor}"
         weakref.finalize(self, _closer.submit, os.close, descriptor).atexit = False
@@ -72,7 +73,7 @@ class RamSnapshots:
     def spend(self, name: str) -> None:
         """Removes one that has been restored, and keeps its file for the next save. In a virtual machine, memory
         that has been free for a moment is slow to get back."""
-        if held := self._held.pop(name, None):
+        if (held := self._held.pop(name, None)) and not held[1].readers:
             self._spent = held[1]
 
     def new_file(self) -> RamFile:

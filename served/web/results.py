@@ -41,7 +41,7 @@ def comparison(ledger: Ledger, request: Request) -> Json:
 
     def side(text: str) -> str:
         """A bare word is a batch's name, or else a run's."""
-        is_batch = "=" not in text and requests.has_tag(ledger, "batch", text.strip())
+        is_batch = requests.has_tag(ledger, "batch", text.strip())
         return filters.item("batch", text.strip()) if is_batch else filters.typed(text)
 
     def gather() -> Json:
