@@ -64,7 +64,7 @@ def test_the_shipped_rules_pass_their_unit_tests():
 
 
 def test_a_leak_travels_from_a_request_to_a_receiver_and_every_dashboard_query_has_data(serve, tmp_path):
-    daemon = serve({"m": hosted(mtp="on")}, alarm={"every_seconds": 0.5})
+    daemon = serve({"m": hosted(mtp="on")}, alarm={"every_seconds": 0.5, "off": ["endings"]})
     prometheus, alertmanager = free_address(), free_address()
 
     def query(expression):
