@@ -49,11 +49,12 @@ def alarms(changes: bool, place: Place, limit: int, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("written", required=False, default="", metavar="[SELECTION]")
 @with_place
 @with_selection
 @with_daemon
 @with_json
-def check(place: Place, select: str, url: str | None, token: str | None, as_json: bool) -> None:
+def check(written: str, place: Place, select: str, url: str | None, token: str | None, as_json: bool) -> None:
     """Give the verdict on the selected runs. Exits 0 if all are clean, 1 if any is tainted, 2 if any is not checked.
 
     A run is tainted by an alarm, other than a notice, that it raised and that nobody has accepted, even one that
@@ -61,6 +62,7 @@ def check(place: Place, select: str, url: str | None, token: str | None, as_json
     """
     from served.reports import check as checking
 
+    select = ",".join(filter(None, (written, select)))
     if url:
         from served.cli.remote import ask
 
@@ -76,7 +78,7 @@ def check(place: Place, select: str, url: str | None, token: str | None, as_json
     else:
         _print(tainted)
         if names := list(dict.fromkeys(name for alarm in tainted for name in alarm.tainted_runs)):
-            say(f"Tainted: {', '.join(names)}.", fg="red")
+            say(f"{'Tainted' if select else 'The latest run is tainted'}: {', '.join(names)}.", fg="red")
         for run in found[len(tainted) :]:
             say(run.explanation, fg="yellow")
     sys.exit(1 if tainted else 2 if found else 0)

@@ -54,7 +54,7 @@ async def _trial(http: aiohttp.ClientSession, batch: str, profile: str, country:
 def _print_results(ledger: Ledger) -> None:
     groups = report(ledger, Selection(), "batch")
     print_table((*columns.keys_of(groups), *columns.RESULTS[:3]), groups)
-    say("$ served compare batch=short batch=long", gap=True, bold=True)
+    say("Did the longer replies help?", gap=True, bold=True)
     sides = [f"batch={name}" for name in _LIMITS]
     render.comparison(compare(ledger, [Selection.parse(side, time.time()) for side in sides]), *sides)
 
@@ -79,7 +79,9 @@ def play(listen: str, *, then_exit: bool) -> None:
             return running.stop()
         say()
         page_link(running)
-        return say(f"Commands take --state-dir {running.state_dir}. Ctrl-C ends the demo and deletes it.")
+        return say(
+            f"Commands such as those above need --state-dir {running.state_dir}. Ctrl-C ends the demo and deletes it."
+        )
 
     logs.start(logging.ERROR)
     logging.getLogger("served.build.engines").setLevel(logging.INFO)

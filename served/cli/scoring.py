@@ -54,9 +54,8 @@ def score(
             score_run(ledger, number := trial_named(ledger, run), given)
         with place.read(with_alarms=True) as ledger:
             found = run_view(ledger, number)
-    print_json(found) if as_json else say(
-        f"Run {found.id} scored {found.reward:g}, and is {found.verdict.replace('_', ' ')}."
-    )
+    verdict = found.verdict.replace("_", " ") + ("" if found.verdict == "clean" else f": {found.verdict_reason}")
+    print_json(found) if as_json else say(f"Run {found.id} scored {found.reward:g}, and is {verdict}.")
 
 
 @click.command()

@@ -73,9 +73,9 @@ def _preamble(run: Any) -> int | None:
 
 
 def _model_problem(model: Any) -> str:
-    return model.error or (
-        f"its template cannot show {', '.join(model.template_cannot)}" if model.template_cannot else ""
-    )
+    cannot = model.template_cannot or ()
+    rest = " and more; see `served doctor`" * (len(cannot) > 3)
+    return model.error or (f"its template cannot show {', '.join(cannot[:3])}{rest}" if cannot else "")
 
 
 _WHO = (Column("client", "client"), Column("model", "model"))

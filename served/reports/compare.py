@@ -88,10 +88,9 @@ class Comparison(Struct):
             lines.append(many if len(names) > 1 else f"{names[0]} varies within a set, so it cannot be credited.")
         elif self.effect:
             values = [side[0].words for difference in self.differences for side in (difference.a, difference.b) if side]
+            change = "" if "preamble" in names else f", {' to '.join(values)}"  # which takes a table to tell
             lines.append(
-                f"One variable differs: {names[0]}, {' to '.join(values)}."
-                if names
-                else "No variable that served can see differs."
+                f"One variable differs: {names[0]}{change}." if names else "No variable that served can see differs."
             )
         ratios = ((self.wall_ratio, "took {} as long"), (self.output_ratio, "wrote {} as many tokens"))
         lines += filter(None, [" ".join(ratio_text(ratio, words) for ratio, words in ratios if ratio)])

@@ -114,7 +114,7 @@ def _other_model(records: list[Record], series: Series, launch_of: LaunchOf) -> 
         if answered and not answered.startswith(renamed or asked):  # an upstream may add a version
             yield Finding("other_model", causes, f"a run named {asked!r}, and {answered} answered", request=request.id)
         elif arrival.rerouted and (renamed or not answered):
-            advice = ("If that is its name for this model, add it to `aliases`.",)
+            advice = (f"Have the client ask for {arrival.model}, or add its name to that model's `aliases`.",)
             yield Finding(
                 "other_model",
                 causes,

@@ -26,7 +26,7 @@ from served.verdicts.findings import Series
 from served.web import chart, filters
 from served.web.admin import limit_of
 
-_PAGE_ROWS, _PAGE_TURNS, _CHART_RUNS, _SORTED_RUNS = 50, 200, 300, 1000
+_PAGE_ROWS, _PAGE_TURNS, _CHART_RUNS, _SORTED_RUNS = 50, 200, 300, 500
 _COUNTED_REQUESTS = 100_000
 
 
