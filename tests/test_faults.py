@@ -149,7 +149,7 @@ def test_a_full_disk_under_a_snapshot_never_gives_a_wrong_answer(tmp_path):
         text("/work/a")
         assert text("/work/b") == text("/work/b", "cache=cold")
         assert list((tmp_path / "state/snapshots").iterdir()) == []
-    assert "a snapshot was not kept" in daemon.log
+    assert "A snapshot was not kept" in daemon.log
 
 
 def test_kill_9_in_the_middle_of_a_save_never_gives_a_wrong_answer(serve):
@@ -210,7 +210,7 @@ def test_the_alarm_job_goes_on_when_the_clock_steps_back(scripted, tmp_path):
     offset.write_text("-1d")
     until(lambda: "The clock stepped back" in daemon.log)
     record = daemon.record(daemon.call(*Run(files={"~/.claude/CLAUDE.md": "Leaked."}).request()))
-    until(lambda: daemon.metric("served_alarm_firing") == 1)
+    until(lambda: daemon.metric("served_alarm_firing", rule="jump") == 1)
     assert 0 < record["duration_seconds"] < 60
     assert daemon.json("verify")["intact"]
 
