@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import json
 import os
 
@@ -18,6 +19,15 @@ settings.load_profile("quick")
 def pytest_configure(config):
     daemons.forks = config.option.markexpr.startswith("not ")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _templates_are_probed_once(tmp_path_factory):
+    daemons.probed_templates = tmp_path_factory.mktemp("templates")
 
 
 def hosted(path=None, **keys):

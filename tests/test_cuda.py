@@ -143,8 +143,8 @@ def test_numbers_in_cuda_visible_devices_mean_cudas_order_and_a_jetson_is_named_
 
 
 def test_the_doctor_asks_the_engine_what_fits(two_cards, monkeypatch, tmp_path):
-    def verdict(table, kind="attention"):  # 4 layers of 128 numbers for each token
-        model = f'[models.m]\npath = "{models.model(kind)}"\ngpus = [0]\n{table}'
+    def verdict(table, path=None):
+        model = f'[models.m]\npath = "{path or models.like_27b()}"\ngpus = [0]\nmtp = "off"\n{table}'
         (config := tmp_path / "served.toml").write_text(f'engine.binary = "{tmp_path}/server"\n{model}')
         result = next(result for result in checkup(Place(config, tmp_path)) if result.subject == "model m")
         return f"{'ok  ' if result.ok else 'FAIL'}  model m: {result.detail}"
@@ -153,11 +153,13 @@ def test_the_doctor_asks_the_engine_what_fits(two_cards, monkeypatch, tmp_path):
     (tmp_path / "server").chmod(0o755)
     assert "whether it fits is not known" in verdict("")
     size_as_on_a_card(tmp_path)
-    large = "context = 262144\nslots = 128\n"
-    assert re.match(r"FAIL  model m: it needs 3[56]\.\d of GPU 0's 25.8 GB", verdict(large))
-    assert re.match(r"ok .* (19|20)\.\d of GPU 0's 25.8 GB", verdict(large + 'kv_type = "q8_0"'))
-    assert verdict(large, "window").startswith("ok")  # its layers hold only their window
-    assert verdict(large + 'engine_args = ["--swa-full"]', "window").startswith("FAIL")
+    large, window = "context = 262144\nslots = 2\n", models.model("window", layers=60)
+    assert re.match(r"FAIL  model m: it needs 3[567]\.\d of GPU 0's 25.8 GB", verdict(large))
+    assert re.match(r"ok .* (19|2[01])\.\d of GPU 0's 25.8 GB", verdict(large + 'kv_type = "q8_0"'))
+    assert verdict(many := "context = 262144\nslots = 8\n", window).startswith(
+        "ok"
+    )  # its layers hold only their window
+    assert verdict(many + 'engine_args = ["--swa-full"]', window).startswith("FAIL")
     assert "has no CUDA kernel" in verdict('kv_type = "iq4_nl"')
     install(monkeypatch, card(0, mib=0))
     assert verdict("").startswith("ok")

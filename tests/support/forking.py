@@ -3,6 +3,7 @@
 Starting Python is most of what a command costs, and the default tests run several hundred.
 """
 
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -20,6 +21,7 @@ _context.set_forkserver_preload(list(_PRELOADED))
 def _main(arguments, environment, directory, stdout, stderr):
     from served.cli import main
 
+    gc.freeze()  # or each collection would copy the pages of all that was imported
     os.environ.clear()
     os.environ.update(environment)
     time.tzset()
