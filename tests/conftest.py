@@ -25,11 +25,6 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _templates_are_probed_once(tmp_path_factory):
-    daemons.probed_templates = tmp_path_factory.mktemp("templates")
-
-
 def hosted(path=None, **keys):
     """A model's table, with MTP if it is the usual hybrid. One thread each, since the tests run side by side."""
     engine_args = ["--threads", "1", *keys.pop("engine_args", ())]

@@ -22,7 +22,6 @@ from tests.support.forking import Forked
 
 SERVED = str(Path(sys.executable).with_name("served"))
 forks = False  # the default tests set it. Anything with an environment of its own still gets a new Python.
-probed_templates = None  # a folder in which daemons share what they found out about templates
 SCRIPTED_ENGINE = Path(__file__).with_name("scripted_engine.py")
 
 
@@ -117,9 +116,6 @@ class Daemon:
         until(lambda: (self.state / "daemon.url").exists() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
         self.url = (self.state / "daemon.url").read_text()
-        if forks and probed_templates:
-            with contextlib.suppress(FileExistsError):
-                (self.state / "templates").symlink_to(probed_templates)
         return self
 
     def stop(self, number=signal.SIGTERM):
