@@ -24,7 +24,7 @@ from served.engine.launcher import SYSTEM_ENGINE_CONFIG, check_kv_type
 from served.engine.log import missing_driver
 from served.engine.memory import TOOL, Sizer, find_tool
 from served.engine.slots import count_slots, needs_by_memory
-from served.engine.stub import probe_template
+from served.engine.stub import probe_template, stub_binary
 from served.engine.template import OTHER_TEMPLATE
 from served.errors import ServedError
 from served.gateway.server import bind
@@ -77,7 +77,7 @@ def checkup(place: Place) -> Iterator[Result]:
             and (path := local_path(model, files))
             and not (model.embeddings or files.header(path).is_embedding)
         ):
-            binary = config.engine.binary or find_engine([]) or find_engine(choose_gpus(model))
+            binary = stub_binary(config, model)
             yield _try(f"template {model.name}", partial(_template, binary, model, path))
 
 

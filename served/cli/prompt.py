@@ -6,11 +6,9 @@ import os
 import click
 from msgspec.structs import replace
 
-from served.build.engines import find_engine
 from served.config.schema import Config, ModelConfig
-from served.engine.stub import render
+from served.engine.stub import render, stub_binary
 from served.errors import RequestError, ServedError
-from served.gpu import choose_gpus
 from served.ledger import facts
 from served.ledger.store import Ledger
 from served.records import Record
@@ -23,7 +21,7 @@ def rendered_prompt(config: Config, ledger: Ledger, record: Record, raw: bytes) 
     if not (record.ending and condition and condition.template_sha256) or not api.generates:
         raise ServedError(f"no engine of served's has rendered request {number}. --body shows what was sent.")
     model = config.models.get(record.arrival.model or "", ModelConfig(""))
-    if not (binary := config.engine.binary or find_engine([]) or find_engine(choose_gpus(model))):
+    if not (binary := stub_binary(config, model)):
         raise ServedError("rendering a prompt needs the engine. Run `served engine build`.")
     try:
         repaired = api.repair(body.decode(raw)[0])

@@ -17,12 +17,14 @@ from typing import NamedTuple
 import msgspec
 
 from served import paths
-from served.config.schema import ModelConfig
+from served.build.engines import find_engine
+from served.config.schema import Config, ModelConfig
 from served.engine.arguments import environment, flags_among
 from served.engine.checks import template_sha256
 from served.engine.process import JSON_HEADERS, EngineCallError, Process
 from served.engine.template import Traits, probe, unreadable_replies
 from served.errors import ServedError
+from served.gpu import choose_gpus
 from served.records import Condition, Json
 from served.weights.header import tokenizer_entries
 
@@ -79,6 +81,11 @@ async def _stub_engine(
             raise ServedError(f"the engine did not start: {process.log.last_words()}") from None
         finally:
             await process.stop()
+
+
+def stub_binary(config: Config, model: ModelConfig) -> str | Path | None:
+    """A stub needs no GPU, so any engine will do."""
+    return config.engine.binary or find_engine([]) or find_engine(choose_gpus(model))
 
 
 def stub_of(binary: str, weights: str, model: ModelConfig) -> contextlib.AbstractAsyncContextManager[Process]:

@@ -6,13 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from served.build.engines import find_engine
 from served.config.schema import Config, ModelConfig
 from served.engine import template
 from served.engine.process import EngineCallError, Process
-from served.engine.stub import stub_of
+from served.engine.stub import stub_binary, stub_of
 from served.errors import RequestError, ServedError
-from served.gpu import choose_gpus
 from served.pool.pool import Pool
 from served.records import Condition, Json
 from served.weights.files import FileCache, file_stamp
@@ -42,7 +40,7 @@ class Vocabulary:
             raise RequestError(424, f"{model.name}: {error}") from None
 
     async def _call_stub(self, config: Config, model: ModelConfig, path: str, body: Json) -> Any:
-        binary = config.engine.binary or find_engine([]) or find_engine(choose_gpus(model))
+        binary = stub_binary(config, model)
         if not binary or not (weights := local_path(model, self._files)):
             raise ServedError("its weights or its engine are not here yet. Send it a request first.")
         header = await asyncio.to_thread(self._files.header, weights)

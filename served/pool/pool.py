@@ -40,9 +40,8 @@ class Pool:
         self._config, self._launcher = config, launcher
         self._record_launch, self._before_unload = record_launch, before_unload
         self._launched_as = engine_models(config)
-        self.loaded: dict[
-            str, LoadedModel
-        ] = {}  # like the tables below, by the first of the names that share an engine
+        # The tables below go by the first of the names that share an engine.
+        self.loaded: dict[str, LoadedModel] = {}
         self.waiters: list[Waiter] = []
         self.backoffs: defaultdict[str, Backoff] = defaultdict(Backoff)
         self._left_for: dict[str, str] = {}

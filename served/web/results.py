@@ -1,11 +1,8 @@
 """What the screens of a batch and of a comparison show."""
 
-import time
-
 from starlette.requests import Request
 
 from served.ledger import requests
-from served.ledger.selection import Selection
 from served.ledger.store import Ledger
 from served.ledger.trials import Trial
 from served.records import Json
@@ -48,7 +45,7 @@ def comparison(ledger: Ledger, request: Request) -> Json:
         if not all(sides := [side(query.get(letter, "")) for letter in "ab"]):
             return {}
         both = [",".join(filter(None, (each, filters.written(query)))) for each in sides]
-        selections = [Selection.parse(each, time.time()) for each in both]
+        selections = [filters.selected(each) for each in both]
         return {"comparison": compare(ledger, selections), "sides": both}
 
     return {"batches": latest_batches(ledger, _LISTED_BATCHES)} | filters.with_form(ledger, query, gather)
